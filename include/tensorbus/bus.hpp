@@ -1,0 +1,143 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tensorbus/api.hpp>
+#include <tensorbus/snapshot.hpp>
+#include <tensorbus/wait.hpp>
+#include <vector>
+
+namespace tensorbus {
+
+namespace detail {
+class BusState;
+}
+
+struct BusOptions {
+  /// Covers connecting only.
+  Duration timeout = std::chrono::seconds(10);
+};
+
+struct PublishOptions {
+  /// Where the copy goes. If absent, each tensor stays on its own device.
+  std::optional<Device> device{};
+  /// False shares the caller's own memory, or fails. Readers then see the caller's later writes.
+  bool copy = true;
+  /// Keeps the name after this Bus closes or its process ends.
+  bool persist = false;
+  /// Lets readers open it for writing.
+  bool writable = false;
+  Metadata metadata{};
+  std::optional<std::int64_t> step{};
+  /// Where the tensors are being written. If absent, all work on their devices is waited for.
+  std::optional<Stream> stream{};
+};
+
+/// The fields are those of PublishOptions.
+struct CreateOptions {
+  Device device{};
+  bool persist = false;
+  bool writable = false;
+  Metadata metadata{};
+  std::optional<std::int64_t> step{};
+  std::optional<Stream> stream{};
+};
+
+struct LoadOptions {
+  Device device{};
+  bool persist = true;
+  bool writable = false;
+  /// Added to the checkpoint's own.
+  Metadata metadata{};
+  std::optional<std::int64_t> step{};
+  Progress progress{};
+};
+
+struct OpenOptions {
+  /// Exactly this version. Only a name's newest version can be opened.
+  std::optional<std::uint64_t> version{};
+  std::optional<std::uint64_t> newer_than{};
+  /// Writes reach every process. The publisher must have allowed it.
+  bool writable = false;
+  /// Tensors whose writes stay local: copy-on-write for frozen host memory, else a copy.
+  std::vector<std::string> private_tensors{};
+  bool private_all = false;
+  /// Zero throws NotFound at once. Anything longer waits, then throws Timeout.
+  Duration timeout = Duration::zero();
+};
+
+struct OpenOrCreateOptions {
+  bool writable = false;
+  std::vector<std::string> private_tensors{};
+  bool private_all = false;
+  /// How long to wait while another process makes it.
+  Duration timeout = forever;
+};
+
+struct RemoveOptions {
+  /// First wait until this many Bus objects have opened the version, and none still holds it.
+  std::uint32_t after_readers = 0;
+  /// On Timeout the name stays.
+  Duration timeout = forever;
+};
+
+/// A set of names that processes share. Copies of a Bus are one connection. It is safe to use from
+/// many threads, and reconnects in a forked child.
+class TB_API Bus {
+ public:
+  /// An empty path means $TENSORBUS_DIR, else /tmp/tensorbus-UID. Starts the keeper if need be.
+  explicit Bus(const std::filesystem::path& directory = {}, const BusOptions& options = {});
+
+  [[nodiscard]] const std::filesystem::path& directory() const noexcept;
+
+  /// Makes the tensors the name's next version, atomically, and returns its number.
+  std::uint64_t publish(std::string_view name, const Tensors& tensors,
+                        const PublishOptions& options = {}) const;
+  /// Allocates a version, of unspecified contents, to be filled in place.
+  [[nodiscard]] Draft create(std::string_view name, const TensorSpecs& specs,
+                             const CreateOptions& options = {}) const;
+  /// Publishes a safetensors file, or a folder of them.
+  std::uint64_t load(std::string_view name, const std::filesystem::path& path,
+                     const LoadOptions& options = {}) const;
+
+  [[nodiscard]] Snapshot open(std::string_view name, const OpenOptions& options = {}) const;
+  /// If the name is absent, one of the racing processes calls make(), which publishes it, and the
+  /// rest wait. If that one dies or throws, another takes over.
+  [[nodiscard]] Snapshot open_or_create(std::string_view name, const std::function<void()>& make,
+                                        const OpenOrCreateOptions& options = {}) const;
+
+  [[nodiscard]] std::vector<Listing> list() const;
+  [[nodiscard]] Description describe(std::string_view name) const;
+  /// Readers keep what they have opened.
+  void remove(std::string_view name, const RemoveOptions& options = {}) const;
+
+  /// Ends the names that this Bus published without persist. Destruction does not: they then last
+  /// until the process exits.
+  void close() const;
+
+ private:
+  std::shared_ptr<detail::BusState> state_;
+};
+
+struct ServeOptions {
+  /// Return once there have been no names and no clients for this long.
+  Duration idle_timeout = forever;
+  /// Called once clients can connect.
+  std::function<void()> on_ready{};
+};
+
+/// The directory that an empty path stands for.
+[[nodiscard]] TB_API std::filesystem::path default_directory();
+
+/// Runs the bus's keeper on this thread until stop(). Throws AlreadyExists if one is running.
+TB_API void serve(const std::filesystem::path& directory = {}, const ServeOptions& options = {});
+
+/// Removes every name and ends the keeper. Returns false if none was running.
+TB_API bool stop(const std::filesystem::path& directory = {}, const BusOptions& options = {});
+
+}  // namespace tensorbus

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tensorbus/api.hpp>
+#include <tensorbus/tensor.hpp>
+#include <vector>
+
+namespace tensorbus {
+
+namespace detail {
+struct Opened;
+class Staged;
+}  // namespace detail
+
+using Metadata = std::map<std::string, std::string, std::less<>>;
+
+/// Told the bytes done and the bytes in all, on the calling thread. It may throw to cancel.
+using Progress = std::function<void(std::uint64_t done, std::uint64_t total)>;
+
+/// One version of a name. Its tensors stay valid for as long as anything refers to them.
+class TB_API Snapshot {
+ public:
+  [[nodiscard]] const std::string& name() const noexcept;
+  [[nodiscard]] std::uint64_t version() const noexcept;
+  [[nodiscard]] std::optional<std::int64_t> step() const noexcept;
+  [[nodiscard]] const Metadata& metadata() const noexcept;
+  /// Whether another process may still write it. If not, it is frozen.
+  [[nodiscard]] bool live() const noexcept;
+  /// False once the publisher has closed its Bus, exited or been killed.
+  [[nodiscard]] bool publisher_alive() const noexcept;
+
+  [[nodiscard]] const Tensors& tensors() const noexcept;
+  [[nodiscard]] const Tensor& operator[](std::string_view name) const;
+  [[nodiscard]] bool contains(std::string_view name) const { return tensors().contains(name); }
+  [[nodiscard]] std::size_t size() const noexcept { return tensors().size(); }
+  [[nodiscard]] Tensors::const_iterator begin() const noexcept { return tensors().begin(); }
+  [[nodiscard]] Tensors::const_iterator end() const noexcept { return tensors().end(); }
+
+  /// The same version, in which writes to the named tensors stay local: see OpenOptions.
+  [[nodiscard]] Snapshot with_private(const std::vector<std::string>& names) const;
+
+  /// Copies the named tensors into the caller's memory. All is checked before a byte moves.
+  void read_into(const Tensors& destinations, const CopyOptions& options = {}) const;
+
+  /// Writes one safetensors file, atomically. A directory gets a model.safetensors.
+  void save(const std::filesystem::path& path, const Progress& progress = {}) const;
+
+ private:
+  friend class Bus;
+  explicit Snapshot(std::shared_ptr<const detail::Opened> opened) noexcept;
+
+  std::shared_ptr<const detail::Opened> opened_;
+};
+
+/// A version being filled in place. Nobody sees it before commit(); the destructor aborts it.
+class TB_API Draft {
+ public:
+  Draft(Draft&&) noexcept;
+  Draft& operator=(Draft&&) noexcept;
+  ~Draft();
+
+  /// After commit() only a writable draft still gives its tensors.
+  [[nodiscard]] const Tensors& tensors() const;
+  [[nodiscard]] Tensor operator[](std::string_view name) const;
+
+  /// Waits for the GPU work that fills it, then makes it the name's next version. That version is
+  /// live if the caller still holds one of its tensors, else frozen.
+  std::uint64_t commit();
+  void abort() noexcept;
+
+ private:
+  friend class Bus;
+  explicit Draft(std::unique_ptr<detail::Staged> staged) noexcept;
+  [[nodiscard]] detail::Staged& staged() const;
+
+  std::unique_ptr<detail::Staged> staged_;
+};
+
+struct TensorSpec {
+  Shape shape;
+  DType dtype;
+};
+
+using TensorSpecs = std::map<std::string, TensorSpec, std::less<>>;
+
+/// What the bus says of a name. Asking maps nothing and does not count as reading.
+struct Listing {
+  std::string name;
+  std::uint64_t version = 0;
+  std::optional<std::int64_t> step;
+  std::uint64_t tensor_count = 0;
+  /// Tied tensors count once.
+  std::uint64_t nbytes = 0;
+  /// As the publisher numbers them.
+  std::vector<std::string> devices;
+  bool persist = false;
+  bool writable = false;
+  bool live = false;
+  bool publisher_alive = false;
+  /// Process ids are for people to read. Each is as that process sees it.
+  std::int32_t publisher_pid = 0;
+  std::vector<std::int32_t> reader_pids;
+};
+
+struct TensorInfo {
+  std::string name;
+  Shape shape;
+  DType dtype;
+  std::string device;
+  std::uint64_t nbytes = 0;
+};
+
+struct Description {
+  Listing listing;
+  Metadata metadata;
+  std::vector<TensorInfo> tensors;
+};
+
+}  // namespace tensorbus

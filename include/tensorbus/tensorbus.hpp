@@ -1,0 +1,14 @@
+#pragma once
+
+// IWYU pragma: begin_exports
+#include <tensorbus/api.hpp>
+#include <tensorbus/bus.hpp>
+#include <tensorbus/device.hpp>
+#include <tensorbus/dlpack.hpp>
+#include <tensorbus/dtype.hpp>
+#include <tensorbus/error.hpp>
+#include <tensorbus/fastdeploy.hpp>
+#include <tensorbus/snapshot.hpp>
+#include <tensorbus/tensor.hpp>
+#include <tensorbus/wait.hpp>
+// IWYU pragma: end_exports

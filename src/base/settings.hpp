@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace tensorbus {
+
+/// An environment variable. An empty one counts as unset.
+[[nodiscard]] std::optional<std::string> setting(const char* name);
+
+/// Throws unless the variable is unset or a whole number above zero.
+[[nodiscard]] std::optional<std::int64_t> count_setting(const char* name);
+
+/// Writes a line to standard error if $TENSORBUS_LOG is set. Slow fallbacks announce themselves so.
+void log(std::string_view line) noexcept;
+
+}  // namespace tensorbus

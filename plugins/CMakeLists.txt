@@ -1,0 +1,42 @@
+set(plugin_build_dir ${TENSORBUS_PRIVATE_BUILD_DIR}/plugins)
+set(plugin_install_dir ${TENSORBUS_PRIVATE_INSTALL_DIR}/plugins)
+
+# Builds NAME.so from the named sources in the folder NAME.
+function(add_plugin name)
+  list(TRANSFORM ARGN PREPEND ${name}/)
+  add_library(tensorbus_${name} MODULE ${ARGN})
+  target_include_directories(tensorbus_${name} PRIVATE . ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(tensorbus_${name} PRIVATE
+    tensorbus_warnings Threads::Threads ${CMAKE_DL_LIBS})
+  # A plugin's threads and fork handlers outlive any dlclose.
+  target_link_options(tensorbus_${name} PRIVATE LINKER:-z,nodelete)
+  set_target_properties(tensorbus_${name} PROPERTIES
+    PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${plugin_build_dir})
+  install(TARGETS tensorbus_${name} LIBRARY DESTINATION ${plugin_install_dir})
+  file(REMOVE ${plugin_build_dir}/${name}.missing)
+  install(CODE "
+    cmake_path(APPEND CMAKE_INSTALL_PREFIX \"${plugin_install_dir}\" OUTPUT_VARIABLE folder)
+    file(REMOVE \"\$ENV{DESTDIR}\${folder}/${name}.missing\")")
+endfunction()
+
+# Leaves NAME.missing in the plugin's place, for `tensorbus doctor` to print.
+function(skip_plugin name reason)
+  message(STATUS "The ${name} plugin is left out: ${reason}")
+  file(REMOVE ${plugin_build_dir}/${name}.so)
+  file(WRITE ${plugin_build_dir}/${name}.missing "${reason}\n")
+  install(FILES ${plugin_build_dir}/${name}.missing DESTINATION ${plugin_install_dir})
+endfunction()
+
+add_plugin(sim
+  address_space.cpp compiler.cpp devices.cpp kernels.cpp memory.cpp plugin.cpp sim.cpp streams.cpp
+  transfers.cpp)
+
+include(cuda/find_header.cmake)
+if(TENSORBUS_CUDA_INCLUDE_DIR)
+  add_plugin(cuda
+    devices.cpp driver.cpp kernels.cpp memory.cpp nvrtc.cpp plugin.cpp sharing.cpp streams.cpp)
+  target_include_directories(tensorbus_cuda SYSTEM PRIVATE ${TENSORBUS_CUDA_INCLUDE_DIR})
+else()
+  skip_plugin(cuda "the build found no cuda.h of CUDA 12 or later; install the CUDA toolkit, \
+or `pip install nvidia-cuda-runtime`, and build again")
+endif()

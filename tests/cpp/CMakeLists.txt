@@ -1,0 +1,40 @@
+find_package(GTest 1.12 REQUIRED)
+
+add_executable(tensorbus_tests
+  bus_test.cpp copy_test.cpp device_test.cpp dlpack_test.cpp internals_test.cpp main.cpp
+  support.cpp tensor_test.cpp)
+# The shared library comes first, so the public API is tested as users get it. The archive supplies
+# only the internals that it hides.
+target_link_libraries(tensorbus_tests PRIVATE
+  tensorbus tensorbus_core tensorbus_warnings fmt::fmt-header-only GTest::gtest ${CMAKE_DL_LIBS})
+target_include_directories(tensorbus_tests PRIVATE
+  ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/plugins)
+set(broken_plugin_dir ${CMAKE_CURRENT_BINARY_DIR}/broken_plugins)
+target_compile_definitions(tensorbus_tests PRIVATE
+  TENSORBUS_PLUGIN_DIR="${TENSORBUS_PRIVATE_BUILD_DIR}/plugins"
+  BROKEN_PLUGIN_DIR="${broken_plugin_dir}")
+# Optimising the tests takes longer than it saves, but for the copies' references.
+target_compile_options(tensorbus_tests PRIVATE -O0)
+set_source_files_properties(copy_test.cpp support.cpp PROPERTIES COMPILE_OPTIONS -O1)
+add_dependencies(tensorbus_tests tensorbus_sim)
+
+if(TARGET tensorbus_cuda)
+  target_sources(tensorbus_tests PRIVATE cuda_test.cpp)
+  target_include_directories(tensorbus_tests SYSTEM PRIVATE ${TENSORBUS_CUDA_INCLUDE_DIR})
+  add_dependencies(tensorbus_tests tensorbus_cuda)
+endif()
+
+foreach(fault no_entry no_table later_abi empty_table)
+  add_library(tensorbus_${fault} MODULE broken_plugin.c)
+  target_compile_definitions(tensorbus_${fault} PRIVATE FAULT_${fault})
+  target_include_directories(tensorbus_${fault} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(tensorbus_${fault} PRIVATE tensorbus_warnings)
+  set_target_properties(tensorbus_${fault} PROPERTIES
+    C_STANDARD 99 C_EXTENSIONS OFF
+    PREFIX "" OUTPUT_NAME ${fault} LIBRARY_OUTPUT_DIRECTORY ${broken_plugin_dir})
+  add_dependencies(tensorbus_tests tensorbus_${fault})
+endforeach()
+
+# One process for all, because each would pay for its own GPU context and kernels.
+add_test(NAME tensorbus_tests COMMAND tensorbus_tests)
+set_tests_properties(tensorbus_tests PROPERTIES TIMEOUT 900)

@@ -1,0 +1,151 @@
+// Memory, contexts and captures that a user makes through the driver, behind the library's back.
+#include <cuda.h>
+#include <dlfcn.h>
+
+#include <future>
+
+#include "support.hpp"
+
+// The name passes through two macros, so that it is quoted with the version that cuda.h gives it.
+#define QUOTE(name) #name
+#define CUDA(function, ...)                                                                   \
+  succeed(reinterpret_cast<decltype(&function)>(driver_symbol(QUOTE(function)))(__VA_ARGS__), \
+          #function)
+
+namespace test {
+namespace {
+
+constexpr std::size_t granule = 2 * mebibyte;
+
+void* driver_symbol(const char* name) { return ::dlsym(::dlopen("libcuda.so.1", RTLD_NOW), name); }
+
+void succeed(CUresult result, const std::string& call) {
+  if (result != CUDA_SUCCESS) throw std::runtime_error(call + " gave " + std::to_string(result));
+}
+
+tb::Tensor wrap(CUdeviceptr address, std::size_t bytes) {
+  return tb::from_blob(reinterpret_cast<void*>(address), {static_cast<std::int64_t>(bytes)},
+                       tb::uint8);
+}
+
+/// Two granules of virtual memory, each with its own handle, side by side.
+class TwoHandles {
+ public:
+  TwoHandles(CUmemAllocationHandleType type, const Bytes& contents) {
+    CUmemAllocationProp properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.requestedHandleTypes = type;
+    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    CUDA(cuMemAddressReserve, &base_, 2 * granule, 0, 0, 0);
+    for (const CUdeviceptr address : {base_, base_ + granule}) {
+      CUmemGenericAllocationHandle handle = 0;
+      CUDA(cuMemCreate, &handle, granule, &properties, 0);
+      CUDA(cuMemMap, address, granule, 0, handle, 0);
+      CUDA(cuMemRelease, handle);
+    }
+    const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUDA(cuMemSetAccess, base_, 2 * granule, &access, 1);
+    write(contents);
+  }
+  TwoHandles(const TwoHandles&) = delete;
+  TwoHandles& operator=(const TwoHandles&) = delete;
+  ~TwoHandles() {
+    CUDA(cuMemUnmap, base_, granule);
+    CUDA(cuMemUnmap, base_ + granule, granule);
+    CUDA(cuMemAddressFree, base_, 2 * granule);
+  }
+
+  void write(const Bytes& contents) const {
+    CUDA(cuMemcpyHtoD, base_, contents.data(), contents.size());
+    CUDA(cuStreamSynchronize, nullptr);
+  }
+
+  /// 1000 bytes on each side of the seam.
+  [[nodiscard]] tb::Tensor across() const { return wrap(base_ + granule - 1000, 2000); }
+
+ private:
+  CUdeviceptr base_ = 0;
+};
+
+class Cuda : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (const std::string reason = why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
+    CUcontext context = nullptr;
+    CUDA(cuDevicePrimaryCtxRetain, &context, 0);
+    CUDA(cuCtxSetCurrent, context);
+  }
+
+  void expect_unshareable(const tb::Tensor& tensor, const char* reason) const {
+    EXPECT_ERROR(tb::Unsupported, reason, bus.publish("name", {{"w", tensor}}, {.copy = false}));
+  }
+
+  const PrivateBus bus;
+};
+
+TEST_F(Cuda, ManagedMemoryIsRecognisedCopiedAndNotShared) {
+  CUdeviceptr managed = 0;
+  CUDA(cuMemAllocManaged, &managed, 4096, CU_MEM_ATTACH_GLOBAL);
+  const Bytes bytes = random_bytes(4096);
+  std::ranges::copy(bytes, reinterpret_cast<std::uint8_t*>(managed));
+  const tb::Tensor tensor = wrap(managed, 4096);
+  EXPECT_EQ(tensor.memory_kind(), tb::MemoryKind::managed);
+  EXPECT_EQ(tensor.device().name(), "cuda:0");
+  EXPECT_EQ(tb::dlpack_device(tensor).type, 13);
+  EXPECT_TRUE(same_bytes(bytes_of(tensor.copy_to("cpu")), bytes));
+  expect_unshareable(tensor, "managed");
+  CUDA(cuMemFree, managed);
+}
+
+TEST_F(Cuda, RegisteredHostMemoryIsPinned) {
+  Bytes bytes(mebibyte);
+  const auto kind = [&] { return tb::from_blob(&bytes[5000], {8}, tb::uint8).memory_kind(); };
+  EXPECT_EQ(kind(), tb::MemoryKind::host);
+  CUDA(cuMemHostRegister, bytes.data(), bytes.size(), 0);
+  EXPECT_EQ(kind(), tb::MemoryKind::pinned);
+  CUDA(cuMemHostUnregister, bytes.data());
+}
+
+TEST_F(Cuda, VirtualMemoryAcrossTwoHandlesIsSharedLive) {
+  const TwoHandles memory(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, Bytes(2 * granule));
+  bus.publish("name", {{"w", memory.across()}}, {.copy = false});
+  const Bytes later = random_bytes(2 * granule);
+  memory.write(later);
+  EXPECT_TRUE(
+      same_bytes(bus.read_elsewhere("name"), {&later[granule - 1000], &later[granule + 1000]}));
+  bus.remove("name");
+}
+
+TEST_F(Cuda, VirtualMemoryWithNoDescriptorTypeIsRefused) {
+  const TwoHandles memory(CU_MEM_HANDLE_TYPE_NONE, Bytes(2 * granule));
+  expect_unshareable(memory.across(), "POSIX_FILE_DESCRIPTOR");
+}
+
+TEST_F(Cuda, StreamOrderedMemoryIsRefused) {
+  CUdeviceptr pooled = 0;
+  CUDA(cuMemAllocAsync, &pooled, 4096, nullptr);
+  CUDA(cuStreamSynchronize, nullptr);
+  expect_unshareable(wrap(pooled, 4096), "cudaMallocAsync");
+  CUDA(cuMemFreeAsync, pooled, nullptr);
+}
+
+TEST_F(Cuda, AThreadWithNoContextWorksAndIsLeftWithNone) {
+  const Bytes bytes = random_bytes(4096);
+  const Buffer buffer("cuda:0", bytes);
+  std::async(std::launch::async, [&] {
+    EXPECT_EQ(buffer.tensor().device().name(), "cuda:0");
+    EXPECT_TRUE(same_bytes(bytes_of(buffer.tensor().copy_to("cuda:0")), bytes));
+    CUcontext context = nullptr;
+    CUDA(cuCtxGetCurrent, &context);
+    EXPECT_EQ(context, nullptr);
+  }).get();
+}
+
+TEST(NoGpu, TheReasonIsGivenInPlainWords) {
+  const std::string reason = why_no_gpu();
+  if (reason.empty()) GTEST_SKIP() << "there is a GPU";
+  EXPECT_NE(reason.find("driver"), std::string::npos) << reason;
+}
+
+}  // namespace
+}  // namespace test

@@ -1,0 +1,330 @@
+#include <unistd.h>
+
+#include <array>
+#include <cstddef>
+#include <future>
+#include <optional>
+
+#include "support.hpp"
+
+namespace test {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::string line_about(const std::string& report, const std::string& plugin) {
+  const std::size_t start = report.find('\n' + plugin + ": ");
+  if (start == std::string::npos) return "no line about " + plugin;
+  return report.substr(start + 1, report.find('\n', start + 1) - start - 1);
+}
+
+bool has(const std::string& text, const std::string& words) {
+  return text.find(words) != std::string::npos;
+}
+
+TEST(PluginAbi, OffsetsAreFrozen) {
+#define AT(field) offsetof(tb_plugin, field)
+  // clang-format off
+  const std::array entries{
+      AT(last_error), AT(initialize), AT(describe), AT(free_memory), AT(allocate), AT(deallocate),
+      AT(copy), AT(fill), AT(create_stream), AT(destroy_stream), AT(create_event),
+      AT(destroy_event), AT(record_event), AT(query_event), AT(stream_wait_event),
+      AT(synchronize_stream), AT(synchronize_device), AT(current_device), AT(record_device_event),
+      AT(query_pointer), AT(allocate_pinned), AT(deallocate_pinned), AT(create_shared), AT(reserve),
+      AT(unreserve), AT(map), AT(unmap), AT(export_pointer), AT(open_handle), AT(close_handle),
+      AT(runtime_source), AT(compile), AT(load_module), AT(unload_module), AT(find_kernel),
+      AT(launch)};
+  // clang-format on
+  for (std::size_t index = 0; index < entries.size(); ++index) {
+    EXPECT_EQ(entries[index], 40 + (8 * index));
+  }
+  using Offsets = std::vector<std::size_t>;
+  EXPECT_EQ((Offsets{AT(size), AT(abi_major), AT(abi_minor), AT(type), AT(dlpack_device),
+                     AT(dlpack_pinned), AT(dlpack_managed)}),
+            (Offsets{0, 8, 12, 16, 24, 28, 32}));
+#undef AT
+#define FOUR(Type, a, b, c, d) \
+  (Offsets{offsetof(Type, a), offsetof(Type, b), offsetof(Type, c), offsetof(Type, d)})
+  EXPECT_EQ(FOUR(tb_device_properties, uuid, model, memory_bytes, shared_granularity),
+            (Offsets{8, 24, 152, 160}));
+  EXPECT_EQ(FOUR(tb_pointer_info, kind, device, base, bytes), (Offsets{8, 12, 16, 24}));
+  EXPECT_EQ(FOUR(tb_export, base, bytes, descriptor, handle), (Offsets{8, 16, 24, 32}));
+  EXPECT_EQ(FOUR(tb_launch, size, grid, block, stream), (Offsets{0, 8, 20, 32}));
+  EXPECT_EQ(FOUR(tb_launch, stream, argument_count, arguments, argument_bytes),
+            (Offsets{32, 40, 48, 56}));
+#undef FOUR
+  EXPECT_EQ(sizeof(tb_ipc_handle), 64U);
+  EXPECT_EQ(offsetof(tb_sink, write), 8U);
+}
+
+TEST(Plugins, BrokenOnesAreReportedAndTheRestStillWork) {
+  const TemporaryFolder folder;
+  folder.write("text.so", "not a library");
+  folder.write("absent.missing", "install its toolkit\n");
+  const std::string report = run_peer(
+      {"plugins"}, {"TENSORBUS_PLUGIN_PATH=" BROKEN_PLUGIN_DIR ":" + folder.path().string()});
+  EXPECT_PRED2(has, line_about(report, "no_entry"), "tb_plugin_entry");
+  EXPECT_PRED2(has, line_about(report, "no_table"), "no table");
+  EXPECT_PRED2(has, line_about(report, "later_abi"), "99.0");
+  EXPECT_PRED2(has, line_about(report, "empty_table"), "last_error");
+  EXPECT_PRED2(has, line_about(report, "text"), "does not load");
+  EXPECT_PRED2(has, line_about(report, "absent"), "install its toolkit");
+  EXPECT_PRED2(has, line_about(report, "sim"), "sim:1=");
+}
+
+TEST(Plugins, HostWorkLoadsNoDriver) {
+  const std::string maps = run_peer({"maps"});
+  EXPECT_TRUE(has(maps, "libtensorbus"));
+  EXPECT_FALSE(has(maps, "libcuda"));
+}
+
+TEST(Devices, BadNamesAreRefused) {
+  EXPECT_ERROR(tb::InvalidArgument, "tpu", tb::device("tpu:0"));
+  EXPECT_ERROR(tb::NotFound, "sim:2", tb::device("sim:2"));
+  for (const char* name : {"", "sim:", "sim:-1", "sim:0x", "cpu:1"}) {
+    EXPECT_ERROR(tb::InvalidArgument, name, tb::device(name));
+  }
+}
+
+TEST(Devices, KeepTheirUuidsWhenRenumbered) {
+  const auto seen_with = [](const std::string& order) {
+    return line_about(run_peer({"plugins"}, {"TENSORBUS_SIM_DEVICES=" + order}), "sim");
+  };
+  const std::string first = tb::device("sim:0").properties().uuid;
+  const std::string second = tb::device("sim:1").properties().uuid;
+  EXPECT_NE(first, second);
+  EXPECT_EQ(seen_with("1,0"), "sim:  sim:0=" + second + " sim:1=" + first);
+  EXPECT_EQ(seen_with("1"), "sim:  sim:0=" + second);
+  EXPECT_PRED2(has, seen_with("5"), "TENSORBUS_SIM_DEVICES");
+}
+
+using Allocation = OnDevice;
+ON_EVERY_DEVICE(Allocation);
+
+TEST_P(Allocation, BeyondFreeMemoryFailsAndLeavesTheDeviceUsable) {
+  EXPECT_ERROR(tb::OutOfMemory, "", tb::empty({std::int64_t{1} << 44}, tb::uint8, device()));
+  EXPECT_EQ(tb::empty({16}, tb::uint8, device()).device(), device());
+}
+
+/// Calls a plugin's table directly.
+class Table : public OnDevice {
+ protected:
+  static const tb_plugin& table() { return plugin_table(device().type()); }
+
+  static tb_status compile(const std::string& source, std::string& image, std::string& log) {
+    const auto append = [](void* text, const void* data, std::size_t bytes) {
+      static_cast<std::string*>(text)->append(static_cast<const char*>(data), bytes);
+    };
+    const tb_sink image_sink{&image, append};
+    const tb_sink log_sink{&log, append};
+    return table().compile(0, (table().runtime_source() + source).c_str(), &image_sink, &log_sink);
+  }
+};
+ON_EVERY_ACCELERATOR(Table);
+
+#define ASSERT_OK(call) ASSERT_EQ(table().call, TB_OK) << table().last_error()
+
+TEST_P(Table, RunsEveryThreadOfAKernelWithTheArgumentsOfItsLaunch) {
+  std::string image;
+  std::string log;
+  const char* source = R"(
+    // TB_KERNEL void only_mentioned(
+    struct Line { tb_u8 slope; tb_u64 offset; };
+    TB_FUNCTION tb_u32 place(int axis) {
+      return tb_block_index(axis) * tb_block_size(axis) + tb_thread_index(axis);
+    }
+    TB_KERNEL void idle() {}
+    TB_KERNEL void draw(TB_GLOBAL tb_u8* out, Line line) {
+      const tb_u32 index = place(1) * tb_block_count(0) * tb_block_size(0) + place(0);
+      out[index] = tb_u8(index * line.slope + line.offset);
+    })";
+  ASSERT_EQ(compile(source, image, log), TB_OK) << table().last_error() << log;
+  void* module = nullptr;
+  void* kernel = nullptr;
+  ASSERT_OK(load_module(0, image.data(), image.size(), &module));
+  EXPECT_EQ(table().find_kernel(0, module, "only_mentioned", &kernel), TB_NOT_FOUND);
+  ASSERT_OK(find_kernel(0, module, "draw", &kernel));
+
+  const Buffer buffer(device(), Bytes(48));
+  void* out = buffer.data();
+  struct {
+    std::uint8_t slope = 3;
+    std::uint64_t offset = 5;
+  } line;
+  const std::array<void*, 2> arguments{&out, &line};
+  const std::array sizes{sizeof out, sizeof line};
+  const tb_launch launch{sizeof launch,    {3, 2, 1},   {4, 2, 1}, nullptr, 2,
+                         arguments.data(), sizes.data()};
+  ASSERT_OK(launch(0, kernel, &launch));
+  line.slope = 0;
+  const Bytes drawn = buffer.read();
+  for (std::size_t index = 0; index < drawn.size(); ++index) EXPECT_EQ(drawn[index], index * 3 + 5);
+  ASSERT_OK(unload_module(0, module));
+}
+
+TEST_P(Table, GivesTheCompilersLog) {
+  std::string image;
+  std::string log;
+  EXPECT_EQ(compile("TB_KERNEL void bad() { misspelt(); }", image, log), TB_INVALID_ARGUMENT);
+  EXPECT_PRED2(has, log, "misspelt");
+}
+
+TEST_P(Table, SharedMemoryOutlivesItsDescriptorAndShowsInEveryMapping) {
+  tb_device_properties properties{.size = sizeof properties};
+  ASSERT_OK(describe(0, &properties));
+  const std::uint64_t bytes = properties.shared_granularity;
+  std::int32_t descriptor = -1;
+  void* base = nullptr;
+  ASSERT_OK(create_shared(0, bytes, &descriptor));
+  ASSERT_OK(reserve(0, 2 * bytes, &base));
+  void* second = static_cast<char*>(base) + bytes;
+  ASSERT_OK(map(0, base, bytes, descriptor, TB_ACCESS_WRITE));
+  ASSERT_OK(map(0, second, bytes, descriptor, TB_ACCESS_READ));
+  ::close(descriptor);
+
+  Bytes seen(2 * bytes);
+  ASSERT_OK(fill(0, base, 9, bytes, nullptr));
+  ASSERT_OK(copy(0, seen.data(), base, seen.size(), TB_DEVICE_TO_HOST, nullptr));
+  ASSERT_OK(synchronize_stream(0, nullptr));
+  EXPECT_TRUE(same_bytes(seen, Bytes(seen.size(), 9)));
+
+  tb_pointer_info info{.size = sizeof info};
+  ASSERT_OK(query_pointer(second, &info));
+  EXPECT_EQ(info.base, base);
+  EXPECT_EQ(info.bytes, 2 * bytes);
+  ASSERT_OK(unmap(0, base, bytes));
+  ASSERT_OK(unmap(0, second, bytes));
+  ASSERT_OK(unreserve(0, base, 2 * bytes));
+}
+
+TEST(SimDeathTest, TheHostFaultsOnDeviceMemoryEvenAfterAKernel) {
+  const tb::Tensor tensor = tb::empty({4, 4}, tb::uint8, "sim:0");
+  tb::copy(tb::empty({4, 4}, tb::uint8, "sim:0"), tensor.permute({1, 0}));
+  const volatile std::uint8_t* address = tensor.data<std::uint8_t>();
+  EXPECT_DEATH(::_exit(*address * 0), "");
+}
+
+[[noreturn]] void free_under_queued_work() {
+  void* block = SIM(allocate)(0, 64);
+  Hold hold(tb::Stream("sim:0"));
+  SIM(fill)(0, block, 1, 64, nullptr);
+  SIM(free)(0, block);
+  hold.release();
+  SIM(synchronize)(0);
+  ::_exit(SIM(synchronize)(1) == TB_OK ? SIM(synchronize)(0) : 0);
+}
+
+TEST(SimDeathTest, FreeingUnderQueuedWorkIsAStickyErrorOfThatDevice) {
+  EXPECT_EXIT(free_under_queued_work(), testing::ExitedWithCode(TB_DEVICE_ERROR), "");
+}
+
+/// A buffer of zeros on sim:0, which a held stream will fill with sevens.
+class Ordering : public testing::Test {
+ protected:
+  Ordering() { EXPECT_EQ(SIM(fill)(0, buffer.data(), 7, 64, stream.handle()), TB_OK); }
+
+  void expect_to_wait(const std::function<tb::Tensor()>& read) {
+    auto result = std::async(std::launch::async, read);
+    EXPECT_EQ(result.wait_for(50ms), std::future_status::timeout);
+    hold.release();
+    EXPECT_TRUE(same_bytes(bytes_of(result.get()), Bytes(64, 7)));
+  }
+
+  const Buffer buffer{"sim:0", Bytes(64)};
+  const tb::Stream stream = tb::Stream::create("sim:0");
+  Hold hold{stream};
+};
+
+TEST_F(Ordering, ACopyToTheHostFollowsItsStream) {
+  expect_to_wait([&] { return buffer.tensor().copy_to("cpu", stream); });
+}
+
+TEST_F(Ordering, AStridedCopyFollowsItsStream) {
+  expect_to_wait([&] { return buffer.tensor().slice(0, 63, -1, -1).copy_to("sim:0", stream); });
+}
+
+TEST_F(Ordering, ACopyToAnotherDeviceFollowsItsStream) {
+  expect_to_wait([&] { return buffer.tensor().copy_to("sim:1", stream); });
+}
+
+TEST_F(Ordering, ACopyDoesNotWaitForOtherStreams) {
+  const tb::Tensor copied = buffer.tensor().copy_to("cpu", tb::Stream::create("sim:0"));
+  EXPECT_TRUE(same_bytes(bytes_of(copied), Bytes(64)));
+  hold.release();
+  stream.synchronize();
+}
+
+TEST_F(Ordering, PublishingWaitsForEveryStream) {
+  const PrivateBus bus;
+  expect_to_wait([&] {
+    bus.publish("name", {{"w", buffer.tensor()}});
+    return bus.open("name")["w"];
+  });
+}
+
+TEST_F(Ordering, ACommitWaitsForTheWorkThatFillsTheDraft) {
+  const PrivateBus bus;
+  tb::Draft draft = bus.create("name", {{"w", {{64}, tb::uint8}}}, {.device = "sim:0"});
+  SIM(fill)(0, draft["w"].data<void>(), 7, 64, stream.handle());
+  expect_to_wait([&] {
+    draft.commit();
+    return bus.open("name")["w"];
+  });
+}
+
+TEST_F(Ordering, MemoryStaysMappedUnderQueuedWork) {
+  std::optional tensor = tb::empty({64}, tb::uint8, "sim:0");
+  void* address = tensor->data<void>();
+  const auto mapped = [&] {
+    tb_pointer_info info{.size = sizeof info};
+    plugin_table("sim").query_pointer(address, &info);
+    return info.kind == TB_MEMORY_DEVICE;
+  };
+  SIM(fill)(0, address, 1, 64, stream.handle());
+  tensor.reset();
+  EXPECT_TRUE(same_bytes(buffer.read(), Bytes(64)));
+  EXPECT_TRUE(mapped());
+  hold.release();
+  EXPECT_EQ(SIM(synchronize)(0), TB_OK);
+  EXPECT_TRUE(eventually([&] { return !mapped(); }));
+}
+
+TEST(InjectedFailures, BecomeTheMatchingErrorAndLeakNoMapping) {
+  ASSERT_TRUE(eventually([] { return SIM(mapped_bytes)(0) == 0; }));
+  for (const char* entry : {"create_shared", "reserve", "map"}) {
+    SIM(fail)(entry, 0, TB_OUT_OF_MEMORY);
+    EXPECT_ERROR(tb::OutOfMemory, entry, tb::empty({64}, tb::uint8, "sim:0"));
+  }
+  SIM(fail)("create_stream", 1, TB_DEVICE_ERROR);
+  EXPECT_NO_THROW(static_cast<void>(tb::Stream::create("sim:0")));
+  EXPECT_ERROR(tb::DeviceError, "sim:0", tb::Stream::create("sim:0"));
+  EXPECT_EQ(SIM(mapped_bytes)(0), 0U);
+}
+
+TEST(InjectedFailures, InTheMiddleOfACopyLeaveTheNextOneRight) {
+  const Bytes input = random_bytes(65 * mebibyte);
+  const Buffer source("cpu", input);
+  const tb::Tensor destination = tb::empty({std::ssize(input)}, tb::uint8, "sim:0");
+  SIM(fail)("copy", 1, TB_DEVICE_ERROR);
+  EXPECT_ERROR(tb::DeviceError, "injected", tb::copy(destination, source.tensor()));
+  SIM(fail)("copy", 0, TB_OK);
+  tb::copy(destination, source.tensor());
+  EXPECT_TRUE(same_bytes(bytes_of(destination), input));
+}
+
+TEST(InjectedFailures, InAPublishLeaveTheLastVersionWhole) {
+  const PrivateBus bus;
+  const Bytes first = random_bytes(4096);
+  const auto publish = [&](const Bytes& bytes) {
+    return bus.publish("name", {{"w", Buffer("cpu", bytes).tensor()}}, {.device = "sim:0"});
+  };
+  publish(first);
+  for (const char* entry : {"create_shared", "map", "copy"}) {
+    SIM(fail)(entry, 0, TB_DEVICE_ERROR);
+    EXPECT_ERROR(tb::DeviceError, entry, publish(Bytes(4096)));
+    EXPECT_TRUE(same_bytes(bytes_of(bus.open("name")["w"]), first));
+  }
+}
+
+}  // namespace
+}  // namespace test

@@ -1,0 +1,51 @@
+// Runs the tests or, after --peer, plays the second process of one of them.
+#include <unistd.h>
+
+#include <fstream>
+#include <iostream>
+
+#include "support.hpp"
+
+namespace {
+
+void print_tensor(const std::string& directory, const std::string& name) {
+  const test::Bytes bytes = test::bytes_of(tb::Bus(directory).open(name)["w"]);
+  std::cout << std::string(bytes.begin(), bytes.end());
+}
+
+void print_plugins() {
+  for (const tb::PluginStatus& plugin : tb::plugins()) {
+    std::cout << plugin.name << ": " << plugin.problem;
+    for (const tb::Device& device : plugin.devices) {
+      std::cout << ' ' << device.name() << '=' << device.properties().uuid;
+    }
+    std::cout << '\n';
+  }
+}
+
+void print_maps_after_host_work() {
+  float value = 0;
+  static_cast<void>(tb::from_blob(&value, {}, tb::float32).copy_to("cpu"));
+  std::cout << std::ifstream("/proc/self/maps").rdbuf();
+}
+
+int play_peer(const std::vector<std::string>& words) try {
+  ::alarm(120);
+  if (words.at(0) == "read") print_tensor(words.at(1), words.at(2));
+  if (words.at(0) == "plugins") print_plugins();
+  if (words.at(0) == "maps") print_maps_after_host_work();
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << "peer: " << error.what() << '\n';
+  return 1;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc > 1 && std::string_view(argv[1]) == "--peer") return play_peer({argv + 2, argv + argc});
+  // The library has threads, so a death test must start afresh.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  testing::InitGoogleTest(&argc, argv);
+  return RUN_ALL_TESTS();
+}

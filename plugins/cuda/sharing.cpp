@@ -55,9 +55,7 @@ std::uint64_t pointer_attribute(const void* address, CUpointer_attribute which) 
   return result == CUDA_SUCCESS ? value : 0;
 }
 
-[[noreturn]] void refuse(const std::string& reason) {
-  throw Failure(TB_UNSUPPORTED, reason + "; publish a copy, or allocate it with tensorbus");
-}
+[[noreturn]] void refuse(const std::string& reason) { throw Failure(TB_UNSUPPORTED, reason); }
 
 void export_mapping(const Allocation& allocation, const void* address, tb_export* result) {
   if (!allocation.exportable()) {

@@ -1,0 +1,15 @@
+add_executable(tensorbus_command
+  actions.cpp doctor.cpp isolated.cpp listings.cpp main.cpp output.cpp progress_bar.cpp trials.cpp)
+target_link_libraries(tensorbus_command PRIVATE
+  tensorbus::tensorbus tensorbus_warnings
+  CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
+# Nothing here is hot, and optimising CLI11 and the JSON library doubles the time to build them.
+target_compile_options(tensorbus_command PRIVATE $<$<CONFIG:Release>:-O1>)
+
+file(RELATIVE_PATH library_from_command
+  ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(tensorbus_command PROPERTIES
+  OUTPUT_NAME tensorbus
+  BUILD_RPATH_USE_ORIGIN ON
+  INSTALL_RPATH "$ORIGIN/${library_from_command}")
+install(TARGETS tensorbus_command)

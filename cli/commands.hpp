@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <tensorbus/snapshot.hpp>
+
+namespace tensorbus::cli {
+
+/// The command line. Each subcommand reads the fields that it declares.
+struct Arguments {
+  /// Empty for the default bus.
+  std::filesystem::path directory;
+  std::string name;
+  std::filesystem::path path;
+  std::string device = "cpu";
+  Metadata metadata;
+  std::optional<std::int64_t> step;
+  bool writable = false;
+  bool json = false;
+};
+
+// Each one throws if it fails.
+void run_load(const Arguments& arguments);
+void run_save(const Arguments& arguments);
+void run_remove(const Arguments& arguments);
+void run_serve(const Arguments& arguments);
+void run_stop(const Arguments& arguments);
+void run_list(const Arguments& arguments);
+void run_show(const Arguments& arguments);
+void run_devices(const Arguments& arguments);
+void run_doctor(const Arguments& arguments);
+
+}  // namespace tensorbus::cli

@@ -1,0 +1,140 @@
+// The subcommands that only look.
+
+#include <tensorbus/bus.hpp>
+
+#include "commands.hpp"
+#include "json.hpp"
+#include "output.hpp"
+
+namespace tensorbus::cli {
+namespace {
+
+template <class Number>
+std::string show_numbers(const std::vector<Number>& numbers) {
+  std::vector<std::string> parts;
+  parts.reserve(numbers.size());
+  for (const Number number : numbers) parts.push_back(std::to_string(number));
+  return join(parts);
+}
+
+std::string or_dash(std::string cell) { return cell.empty() ? "-" : std::move(cell); }
+
+std::string show_step(const Listing& listing) {
+  return listing.step ? std::to_string(*listing.step) : "-";
+}
+
+std::string show_flags(const Listing& listing) {
+  std::vector<std::string> flags{listing.live ? "live" : "frozen"};
+  if (listing.persist) flags.emplace_back("persistent");
+  if (listing.writable) flags.emplace_back("writable");
+  return join(flags);
+}
+
+Json as_json(const Listing& listing) {
+  return {{"name", listing.name},
+          {"version", listing.version},
+          {"step", listing.step ? Json(*listing.step) : Json()},
+          {"tensor_count", listing.tensor_count},
+          {"nbytes", listing.nbytes},
+          {"devices", listing.devices},
+          {"persist", listing.persist},
+          {"writable", listing.writable},
+          {"live", listing.live},
+          {"publisher_alive", listing.publisher_alive},
+          {"publisher_pid", listing.publisher_pid},
+          {"reader_pids", listing.reader_pids}};
+}
+
+Json as_json(const TensorInfo& tensor) {
+  return {{"name", tensor.name},
+          {"dtype", tensor.dtype.name()},
+          {"shape", tensor.shape},
+          {"device", tensor.device},
+          {"nbytes", tensor.nbytes}};
+}
+
+Json as_json(const Device& device) {
+  const DeviceProperties& properties = device.properties();
+  return {{"name", device.name()},
+          {"model", properties.model},
+          {"uuid", properties.uuid},
+          {"memory_bytes", properties.memory_bytes},
+          {"free_bytes", device.free_bytes()}};
+}
+
+template <class Item>
+Json as_json(const std::vector<Item>& items) {
+  Json list = Json::array();
+  for (const Item& item : items) list.push_back(as_json(item));
+  return list;
+}
+
+Json as_json(const Description& description) {
+  Json document = as_json(description.listing);
+  document["metadata"] = description.metadata;
+  document["tensors"] = as_json(description.tensors);
+  return document;
+}
+
+void print_summary(const Description& description) {
+  const Listing& listing = description.listing;
+  std::vector<Row> rows{{"name", listing.name},
+                        {"version", std::to_string(listing.version)},
+                        {"step", show_step(listing)},
+                        {"size", text("{} in {}", show_bytes(listing.nbytes),
+                                      show_count(listing.tensor_count, "tensor"))},
+                        {"state", show_flags(listing)},
+                        {"publisher", text("{} ({})", listing.publisher_pid,
+                                           listing.publisher_alive ? "alive" : "gone")},
+                        {"readers", or_dash(show_numbers(listing.reader_pids))}};
+  for (const auto& [key, value] : description.metadata) {
+    rows.push_back({"metadata", text("{}={}", key, value)});
+  }
+  print_table(std::move(rows));
+}
+
+void print_tensors(const std::vector<TensorInfo>& tensors) {
+  std::vector<Row> rows{{"TENSOR", "DTYPE", "SHAPE", "DEVICE", "SIZE"}};
+  for (const TensorInfo& tensor : tensors) {
+    rows.push_back({tensor.name, tensor.dtype.name(), text("[{}]", show_numbers(tensor.shape)),
+                    tensor.device, show_bytes(tensor.nbytes)});
+  }
+  print_table(std::move(rows));
+}
+
+}  // namespace
+
+void run_list(const Arguments& arguments) {
+  const std::vector<Listing> listings = Bus(arguments.directory).list();
+  if (arguments.json) return print_json(as_json(listings));
+  std::vector<Row> rows{
+      {"NAME", "VERSION", "STEP", "TENSORS", "SIZE", "DEVICES", "READERS", "STATE"}};
+  for (const Listing& listing : listings) {
+    rows.push_back({listing.name, std::to_string(listing.version), show_step(listing),
+                    std::to_string(listing.tensor_count), show_bytes(listing.nbytes),
+                    or_dash(join(listing.devices)), std::to_string(listing.reader_pids.size()),
+                    show_flags(listing)});
+  }
+  print_table(std::move(rows));
+}
+
+void run_show(const Arguments& arguments) {
+  const Description description = Bus(arguments.directory).describe(arguments.name);
+  if (arguments.json) return print_json(as_json(description));
+  print_summary(description);
+  print_line("");
+  print_tensors(description.tensors);
+}
+
+void run_devices(const Arguments& arguments) {
+  if (arguments.json) return print_json(as_json(devices()));
+  std::vector<Row> rows{{"DEVICE", "MODEL", "MEMORY", "FREE", "UUID"}};
+  for (const Device& device : devices()) {
+    const DeviceProperties& properties = device.properties();
+    rows.push_back({device.name(), properties.model, show_bytes(properties.memory_bytes),
+                    show_bytes(device.free_bytes()), or_dash(properties.uuid)});
+  }
+  print_table(std::move(rows));
+}
+
+}  // namespace tensorbus::cli

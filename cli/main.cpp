@@ -1,0 +1,152 @@
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <exception>
+#include <string>
+#include <tensorbus/api.hpp>
+#include <vector>
+
+#include "commands.hpp"
+#include "output.hpp"
+
+namespace tensorbus::cli {
+namespace {
+
+constexpr int failure_status = 1;
+constexpr int usage_status = 2;
+
+/// CLI11's own conversion reads 010 as octal, and some releases clamp what overflows.
+std::int64_t parse_step(const std::string& text) {
+  std::int64_t step = 0;
+  const char* last = text.data() + text.size();
+  const auto [end, error] = std::from_chars(text.data(), last, step);
+  if (error != std::errc{} || end != last) {
+    throw CLI::ValidationError("--step", quoted_text(text) + " is not a 64-bit whole number");
+  }
+  return step;
+}
+
+Metadata parse_metadata(const std::vector<std::string>& pairs) {
+  Metadata metadata;
+  for (const std::string& pair : pairs) {
+    const std::size_t equals = pair.find('=');
+    if (equals == 0 || equals == std::string::npos) {
+      throw CLI::ValidationError("--metadata", quoted_text(pair) + " is not KEY=VALUE");
+    }
+    if (!metadata.emplace(pair.substr(0, equals), pair.substr(equals + 1)).second) {
+      throw CLI::ValidationError("--metadata", quoted_text(pair) + " repeats a key");
+    }
+  }
+  return metadata;
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", std::string("tensorbus ") + version());
+    app_.require_subcommand(0, 1);
+    add_directory(app_);
+    add_load();
+    CLI::App& save = add("save", "Write a name's newest version as a safetensors file", run_save);
+    add_name(save);
+    add_path(save, "The file to write, or a folder for a model.safetensors");
+    add_json(add("ls", "List the names on the bus", run_list));
+    add_name(add_json(add("show", "Show a name's tensors, sizes and holders", run_show)));
+    add_name(add("rm", "Remove a name; readers keep what they have opened", run_remove));
+    add_json(add("devices", "List the devices", run_devices));
+    add_json(add("doctor", "Try each path here, and say why any does not work", run_doctor));
+    add("serve", "Run the bus's keeper in the foreground", run_serve);
+    add("stop", "Remove every name and end the keeper", run_stop);
+  }
+
+  int run(int count, char** values) {
+    try {
+      app_.parse(count, values);
+      if (chosen_ == nullptr) throw CLI::RequiredError("a subcommand");
+    } catch (const CLI::Success& request) {
+      return app_.exit(request);
+    } catch (const CLI::ParseError& error) {
+      print_error(std::string(error.what()) + "; see " + scope() + " --help");
+      return usage_status;
+    }
+    chosen_(arguments_);
+    flush_output();
+    return 0;
+  }
+
+ private:
+  using Action = void (*)(const Arguments&);
+
+  [[nodiscard]] std::string scope() const {
+    const std::vector<CLI::App*> named = app_.get_subcommands();
+    return named.empty() ? "tensorbus" : "tensorbus " + named.front()->get_name();
+  }
+
+  CLI::App& add(const char* name, const char* description, Action action) {
+    CLI::App& command = *app_.add_subcommand(name, description);
+    command.callback([this, action] { chosen_ = action; });
+    add_directory(command);
+    return command;
+  }
+
+  void add_directory(CLI::App& command) {
+    command
+        .add_option_function<std::string>(
+            "--dir", [this](const std::string& path) { arguments_.directory = path; },
+            "The bus's directory (default: $TENSORBUS_DIR, else /tmp/tensorbus-UID)")
+        ->type_name("PATH");
+  }
+
+  void add_name(CLI::App& command) {
+    command.add_option("NAME", arguments_.name, "The name on the bus")->required();
+  }
+
+  void add_path(CLI::App& command, const char* description) {
+    command
+        .add_option_function<std::string>(
+            "PATH", [this](const std::string& path) { arguments_.path = path; }, description)
+        ->required();
+  }
+
+  CLI::App& add_json(CLI::App& command) {
+    command.add_flag("--json", arguments_.json, "Print JSON");
+    return command;
+  }
+
+  void add_load() {
+    CLI::App& load =
+        add("load", "Load a safetensors checkpoint as a name's next version", run_load);
+    add_path(load, "A .safetensors file, an index of shards, or their folder");
+    add_name(load);
+    load.add_option("--device", arguments_.device, "Where it goes, such as cuda:0 (default: cpu)");
+    load.add_flag("--writable", arguments_.writable, "Let readers open it for writing");
+    load.add_option_function<std::string>(
+            "--step", [this](const std::string& text) { arguments_.step = parse_step(text); },
+            "The training step to record")
+        ->type_name("N");
+    load.add_option_function<std::vector<std::string>>(
+            "--metadata",
+            [this](const std::vector<std::string>& pairs) {
+              arguments_.metadata = parse_metadata(pairs);
+            },
+            "Added to the checkpoint's own; may be repeated")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
+  }
+
+  CLI::App app_{"Shares named tensors between processes, on CPU and GPU.", "tensorbus"};
+  Arguments arguments_;
+  Action chosen_ = nullptr;
+};
+
+}  // namespace
+}  // namespace tensorbus::cli
+
+int main(int count, char** values) {
+  namespace cli = tensorbus::cli;
+  try {
+    return cli::CommandLine().run(count, values);
+  } catch (const std::exception& error) {
+    cli::print_error(error.what());
+    return cli::failure_status;
+  }
+}

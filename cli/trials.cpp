@@ -1,0 +1,119 @@
+#include "trials.hpp"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+#include <tensorbus/bus.hpp>
+#include <tensorbus/error.hpp>
+
+#include "output.hpp"
+
+namespace tensorbus::cli {
+namespace {
+
+constexpr std::int64_t rows = 96;
+constexpr std::int64_t columns = 160;
+
+/// Each element holds its own row-major position.
+Tensor make_sample(Device device) {
+  const Tensor sample = empty({rows, columns}, int64);
+  auto* values = sample.data<std::int64_t>();
+  for (std::int64_t position = 0; position < sample.size(); ++position) values[position] = position;
+  return sample.copy_to(device);
+}
+
+/// Compares a matrix with the sample read at the given strides.
+void check_sample(const Tensor& tensor, std::int64_t row_stride, std::int64_t column_stride) {
+  const Tensor host = tensor.copy_to(Device());
+  const auto* values = host.data<const std::int64_t>();
+  const std::int64_t width = host.shape()[1];
+  for (std::int64_t position = 0; position < host.size(); ++position) {
+    const std::int64_t expected = position / width * row_stride + position % width * column_stride;
+    if (values[position] != expected) {
+      throw Error(text("element {} came back as {}, not {}", position, values[position], expected));
+    }
+  }
+}
+
+/// Through /proc, because a socket's address is too short for some paths.
+bool is_listening(const std::filesystem::path& socket) {
+  const int file = ::open(socket.c_str(), O_PATH | O_CLOEXEC);
+  if (file < 0) return false;
+  sockaddr_un address{.sun_family = AF_UNIX};
+  text("/proc/self/fd/{}", file).copy(address.sun_path, sizeof address.sun_path - 1);
+  const int probe = ::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  // EPROTOTYPE and EAGAIN also come only from a socket that a process has bound.
+  const bool listening =
+      ::connect(probe, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 ||
+      errno == EPROTOTYPE || errno == EAGAIN;
+  ::close(probe);
+  ::close(file);
+  return listening;
+}
+
+void check_writable(const std::filesystem::path& folder) {
+  if (::access(folder.c_str(), W_OK | X_OK) != 0) {
+    const int code = errno;
+    throw std::system_error(code, std::generic_category(),
+                            "cannot write in " + quoted_text(folder.native()));
+  }
+}
+
+std::filesystem::path nearest_existing(std::filesystem::path path) {
+  std::error_code ignored;
+  while (path.has_relative_path() && !std::filesystem::exists(path, ignored)) {
+    path = path.parent_path();
+  }
+  return path;
+}
+
+}  // namespace
+
+void try_allocation(Device device) { check_sample(make_sample(device), columns, 1); }
+
+void try_strided_copy(Device device) {
+  const Tensor view = make_sample(device).slice(1, 0, columns, 2).permute({1, 0});
+  check_sample(view.copy_to(device), 2, columns);
+}
+
+void try_publishing(const std::filesystem::path& bus, Device device, bool copy) {
+  Bus(bus).publish("doctor", {{"sample", make_sample(device)}}, {.copy = copy, .persist = true});
+}
+
+void try_reading(const std::filesystem::path& bus, Device device) {
+  const Bus connection(bus);
+  const Tensor sample = connection.open("doctor")["sample"];
+  connection.remove("doctor");
+  if (sample.device() != device) throw Error("it arrived on " + sample.device().name());
+  check_sample(sample, columns, 1);
+}
+
+std::string inspect_directory(const std::filesystem::path& directory) {
+  const std::string name = quoted_text(directory.native());
+  struct stat status{};
+  if (::stat(directory.c_str(), &status) != 0) {
+    if (const int code = errno; code != ENOENT) {
+      throw std::system_error(code, std::generic_category(), "cannot reach " + name);
+    }
+    check_writable(nearest_existing(std::filesystem::absolute(directory)));
+    return name + " will be created on first use";
+  }
+  if (!S_ISDIR(status.st_mode)) throw Error(name + " is not a directory; set TENSORBUS_DIR to one");
+  if (status.st_uid != ::geteuid()) {
+    throw Error(text("{} belongs to user {}, and you are {}; set TENSORBUS_DIR to one of your own",
+                     name, status.st_uid, ::geteuid()));
+  }
+  if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    throw Error(name + " can be written by other users; run chmod 700 on it");
+  }
+  check_writable(directory);
+  return name + (is_listening(directory / "socket") ? " has a keeper running"
+                                                    : " has no keeper; one starts on first use");
+}
+
+}  // namespace tensorbus::cli

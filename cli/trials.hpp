@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <tensorbus/device.hpp>
+
+/// What doctor tries. Each throws if its path does not work, or gives wrong bytes.
+namespace tensorbus::cli {
+
+void try_allocation(Device device);
+void try_strided_copy(Device device);
+
+/// The two halves of sharing, for two processes. The name outlives the first.
+void try_publishing(const std::filesystem::path& bus, Device device, bool copy);
+void try_reading(const std::filesystem::path& bus, Device device);
+
+/// Says what state a bus's directory is in. It creates nothing there and starts no keeper.
+[[nodiscard]] std::string inspect_directory(const std::filesystem::path& directory);
+
+}  // namespace tensorbus::cli

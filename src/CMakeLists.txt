@@ -1,0 +1,45 @@
+# The kernels are compiled at run time, so their source goes into the library as text.
+set(strided_copy_source "")
+foreach(name convert.h copy_plan.h strided_copy.h)
+  set(path ${PROJECT_SOURCE_DIR}/kernels/${name})
+  file(READ ${path} part)
+  string(APPEND strided_copy_source "${part}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+endforeach()
+file(CONFIGURE OUTPUT kernel_sources.cpp @ONLY CONTENT [=[
+namespace tensorbus::kernels {
+extern const char* const strided_copy_source = R"source(@strided_copy_source@)source";
+}
+]=])
+
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/keeper/main.cpp)
+
+# Compiled once, for the shared library, the keeper and the tests of internals.
+add_library(tensorbus_core STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/kernel_sources.cpp)
+target_include_directories(tensorbus_core
+  PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR})
+target_compile_definitions(tensorbus_core PRIVATE TENSORBUS_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tensorbus_core
+  PUBLIC fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS}
+  PRIVATE nlohmann_json::nlohmann_json tensorbus_warnings)
+
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+add_library(tensorbus SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
+add_library(tensorbus::tensorbus ALIAS tensorbus)
+target_link_libraries(tensorbus PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,tensorbus_core>")
+target_include_directories(tensorbus PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(tensorbus PUBLIC cxx_std_20)
+# Its background threads and fork handlers must outlive a dlclose.
+target_link_options(tensorbus PRIVATE LINKER:-z,nodelete)
+if(NOT SKBUILD)  # a wheel cannot hold the links that a versioned name needs
+  set_target_properties(tensorbus PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+endif()
+
+add_executable(tensorbus_keeper keeper/main.cpp)
+target_link_libraries(tensorbus_keeper PRIVATE tensorbus_core tensorbus_warnings)
+set_target_properties(tensorbus_keeper PROPERTIES
+  OUTPUT_NAME keeper RUNTIME_OUTPUT_DIRECTORY ${TENSORBUS_PRIVATE_BUILD_DIR})
+add_dependencies(tensorbus tensorbus_keeper)
+install(TARGETS tensorbus_keeper RUNTIME DESTINATION ${TENSORBUS_PRIVATE_INSTALL_DIR})

@@ -25,7 +25,7 @@ Descriptor new_socket() {
 }
 
 /// Calls bind or connect.
-int use_address(decltype(::bind) call, int socket, const std::filesystem::path& path) {
+int use_address(decltype(::connect) call, int socket, const std::filesystem::path& path) {
   sockaddr_un address{};
   address.sun_family = AF_UNIX;
   if (path.native().size() >= sizeof address.sun_path) fail_system(quote_path(path), ENAMETOOLONG);
@@ -119,12 +119,13 @@ std::size_t receive_some(int socket, std::span<char> buffer,
 }
 
 bool wait_for(int descriptor, short events, Deadline deadline) {
-  for (pollfd watched{descriptor, events, 0};; check_interrupt()) {
+  for (pollfd watched{descriptor, events, 0};;) {
     const auto slice = std::min<Duration>(deadline.remaining(), interrupt_period);
     const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(slice).count();
     const int count = ::poll(&watched, 1, static_cast<int>(milliseconds));
     if (count > 0) return true;
     if (count < 0 && errno != EINTR) fail_system("poll");
+    check_interrupt();
     if (deadline.expired()) return false;
   }
 }

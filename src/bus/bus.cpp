@@ -1,0 +1,179 @@
+#include <algorithm>
+
+#include "base/codec.hpp"
+#include "base/limits.hpp"
+#include "bus/state.hpp"
+#include "keeper/directory.hpp"
+#include "snapshot/loan.hpp"
+#include "snapshot/opened.hpp"
+#include "snapshot/staged.hpp"
+#include "tensor/copy.hpp"
+
+namespace tensorbus {
+namespace {
+
+using detail::Staged;
+
+Listing listing_of(keeper::Status status, bool publisher_alive) {
+  auto summary = decode<Summary>(status.entry.summary);
+  return {.name = std::move(status.entry.name),
+          .version = status.version,
+          .step = summary.step,
+          .tensor_count = summary.tensor_count,
+          .nbytes = static_cast<std::uint64_t>(summary.nbytes),
+          .devices = std::move(summary.devices),
+          .persist = status.entry.persist,
+          .writable = summary.writable,
+          .live = summary.live,
+          .publisher_alive = publisher_alive,
+          .publisher_pid = status.entry.pid,
+          .reader_pids = std::move(status.reader_pids)};
+}
+
+bool exists(keeper::Client& client, const std::string& name, std::optional<Deadline> deadline) try {
+  static_cast<void>(client.open({.name = name, .peek = true}, deadline));
+  return true;
+} catch (const NotFound&) {
+  return false;
+} catch (const Timeout&) {
+  if (!deadline) throw;
+  return false;
+}
+
+}  // namespace
+
+Bus::Bus(const std::filesystem::path& directory, const BusOptions& options)
+    : state_(std::make_shared<detail::BusState>(directory, options.timeout)) {}
+
+const std::filesystem::path& Bus::directory() const noexcept { return state_->directory(); }
+
+void Bus::close() const { state_->close(); }
+
+std::uint64_t Bus::publish(std::string_view name, const Tensors& tensors,
+                           const PublishOptions& options) const {
+  return in_context("publish", name, [&] {
+    Terms terms = Terms::of(name, options);
+    check_tensor_count(tensors.size());
+    for (const auto& [tensor_name, tensor] : tensors) check_tensor_name(tensor_name);
+    const auto session = state_->session();
+    wait_until_written(tensors, options.stream);
+    if (!options.copy) return publish_in_place(*session, terms, tensors, options.device);
+    Staged staged(session, std::move(terms), {tensors, options.device}, Staged::Reuse::yes);
+    staged.arrangement().fill(staged.bases(), options.stream);
+    return staged.commit();
+  });
+}
+
+Draft Bus::create(std::string_view name, const TensorSpecs& specs, const CreateOptions& options) const {
+  return in_context("create", name, [&] {
+    Terms terms = Terms::of(name, options);
+    check_tensor_count(specs.size());
+    Arrangement arrangement;
+    for (const auto& spec : specs) {
+      check_tensor_name(spec.first);
+      in_context("tensor", spec.first, [&] {
+        arrangement.add(spec.first, spec.second.shape, spec.second.dtype, Backend::of(options.device));
+      });
+    }
+    auto staged = std::make_unique<Staged>(state_->session(), std::move(terms), std::move(arrangement),
+                                           Staged::Reuse::yes);
+    staged->expose(options.stream);
+    return Draft(std::move(staged));
+  });
+}
+
+Snapshot Bus::open(std::string_view name, const OpenOptions& options) const {
+  return in_context("open", name, [&] {
+    check_name(name);
+    const Deadline deadline = Deadline::after(options.timeout);
+    const auto session = state_->session();
+    auto found = session->client().open(
+        {std::string(name), options.version, options.newer_than},
+        options.timeout == Duration::zero() ? std::nullopt : std::optional(deadline));
+    auto received = std::make_shared<Received>(session->client(), std::move(found));
+    const Snapshot shared(
+        std::make_shared<detail::Opened>(detail::Opened::map(std::move(received), options.writable)));
+    std::vector<std::string> names = options.private_tensors;
+    if (options.private_all) {
+      for (const auto& [tensor_name, tensor] : shared) names.push_back(tensor_name);
+    }
+    return shared.with_private(names);
+  });
+}
+
+Snapshot Bus::open_or_create(std::string_view name, const std::function<void()>& make,
+                             const OpenOrCreateOptions& options) const {
+  const OpenOptions opening{.writable = options.writable,
+                            .private_tensors = options.private_tensors,
+                            .private_all = options.private_all};
+  const Deadline deadline = Deadline::after(options.timeout);
+  const auto session = state_->session();
+  const std::string key(name);
+  in_context("open_or_create", name, [&] { check_name(name); });
+  for (std::optional<Deadline> slice;; slice = std::min(deadline, Deadline::after(interrupt_period))) {
+    if (exists(session->client(), key, slice)) {
+      try {
+        return open(name, opening);
+      } catch (const NotFound&) {
+        if (exists(session->client(), key, {})) throw;  // else its maker has just died
+      }
+    }
+    const keeper::Directory bus(directory(), keeper::Directory::IfAbsent::create);
+    if (const os::Descriptor claim = bus.try_claim(name)) {
+      if (exists(session->client(), key, {})) continue;
+      make();
+      if (exists(session->client(), key, {})) return open(name, opening);
+      fail<NotFound>("open_or_create {}: make() returned, but did not publish it", quote(name));
+    }
+    if (deadline.expired()) {
+      fail<Timeout>("open_or_create {}: another process is still making it", quote(name));
+    }
+  }
+}
+
+std::vector<Listing> Bus::list() const {
+  keeper::Listed listed = state_->session()->client().list();
+  std::ranges::sort(listed.alive);
+  std::vector<Listing> listings;
+  for (keeper::Status& status : listed.names) {
+    const bool alive = std::ranges::binary_search(listed.alive, status.entry.publisher);
+    listings.push_back(listing_of(std::move(status), alive));
+  }
+  return listings;
+}
+
+Description Bus::describe(std::string_view name) const {
+  return in_context("describe", name, [&] {
+    check_name(name);
+    auto found = state_->session()->client().open({.name = std::string(name), .peek = true}, {});
+    const sync::Liveness publisher(found.descriptors[keeper::liveness_descriptor]);
+    Manifest manifest = Manifest::read(keeper::Ledger(found.descriptors[keeper::ledger_descriptor]).manifest());
+    Description description{listing_of(std::move(found.status), publisher.state() == sync::Life::alive),
+                            std::move(manifest.metadata), {}};
+    for (const TensorRecord& tensor : manifest.tensors) {
+      description.tensors.push_back({tensor.name, tensor.geometry.shape, tensor.geometry.dtype,
+                                     manifest.segments[tensor.segment].device,
+                                     static_cast<std::uint64_t>(tensor.geometry.nbytes())});
+    }
+    return description;
+  });
+}
+
+void Bus::remove(std::string_view name, const RemoveOptions& options) const {
+  in_context("remove", name, [&] {
+    check_name(name);
+    if (options.after_readers > limits::counted_readers) {
+      fail<InvalidArgument>("after_readers is {}, and the limit is {}", options.after_readers,
+                            limits::counted_readers);
+    }
+    const Deadline deadline = Deadline::after(options.timeout);
+    const auto session = state_->session();
+    const std::string key(name);
+    if (options.after_readers > 0 && !poll_until(deadline, [&] { return !session->is_lending(key); })) {
+      fail<Timeout>("a reader still holds memory that was published under it with copy=False");
+    }
+    session->client().remove(key, options.after_readers, deadline);
+  });
+}
+
+}  // namespace tensorbus

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <tensorbus/bus.hpp>
+
+#include "os/fork.hpp"
+#include "snapshot/publisher.hpp"
+
+namespace tensorbus::detail {
+
+/// The inside of a Bus: a session, and in a forked child a new one.
+class BusState : Immovable {
+ public:
+  BusState(const std::filesystem::path& directory, Duration connect_timeout);
+
+  [[nodiscard]] const std::filesystem::path& directory() const noexcept { return directory_; }
+  /// Throws Closed after close().
+  [[nodiscard]] std::shared_ptr<Publisher> session();
+  void close();
+
+ private:
+  std::filesystem::path directory_;
+  Duration connect_timeout_;
+  // The process lock guards the rest.
+  os::Birthplace birthplace_;
+  /// Null once closed.
+  std::shared_ptr<Publisher> session_;
+};
+
+}  // namespace tensorbus::detail

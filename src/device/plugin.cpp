@@ -1,0 +1,112 @@
+#include "device/plugin.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+
+#include "base/error.hpp"
+
+namespace tensorbus {
+namespace {
+
+template <class... Entries>
+void check_all_or_none(std::string_view group, Entries... entries) {
+  if (((entries != nullptr) && ...) || ((entries == nullptr) && ...)) return;
+  fail<Unsupported>("its table has only some of the entries for {}", group);
+}
+
+void check_entries(const tb_plugin& table) {
+#define TB_REQUIRE(entry) \
+  if (table.entry == nullptr) fail<Unsupported>("its table lacks the required entry " #entry)
+  TB_REQUIRE(type);
+  TB_REQUIRE(last_error);
+  TB_REQUIRE(initialize);
+  TB_REQUIRE(describe);
+  TB_REQUIRE(free_memory);
+  TB_REQUIRE(allocate);
+  TB_REQUIRE(deallocate);
+  TB_REQUIRE(copy);
+  TB_REQUIRE(fill);
+  TB_REQUIRE(create_stream);
+  TB_REQUIRE(destroy_stream);
+  TB_REQUIRE(create_event);
+  TB_REQUIRE(destroy_event);
+  TB_REQUIRE(record_event);
+  TB_REQUIRE(query_event);
+  TB_REQUIRE(stream_wait_event);
+  TB_REQUIRE(synchronize_stream);
+  TB_REQUIRE(synchronize_device);
+#undef TB_REQUIRE
+  check_all_or_none("pinned memory", table.allocate_pinned, table.deallocate_pinned);
+  check_all_or_none("shared memory", table.create_shared, table.reserve, table.unreserve, table.map,
+                    table.unmap);
+  check_all_or_none("exporting", table.export_pointer, table.open_handle, table.close_handle);
+  check_all_or_none("kernels", table.runtime_source, table.compile, table.load_module,
+                    table.unload_module, table.find_kernel, table.launch);
+}
+
+void check_type(std::string_view type) {
+  constexpr std::string_view letters = "abcdefghijklmnopqrstuvwxyz0123456789_";
+  if (type.empty() || type == "cpu" || type.find_first_not_of(letters) != std::string_view::npos) {
+    fail<Unsupported>("{} cannot be the name of a type of device", quote(type));
+  }
+}
+
+/// The entries that an older, shorter table lacks are null in the copy.
+tb_plugin read_table(const std::filesystem::path& path) {
+  void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) fail<Unsupported>("it does not load: {}", ::dlerror());
+  const auto entry = reinterpret_cast<const tb_plugin* (*)()>(::dlsym(library, "tb_plugin_entry"));
+  const tb_plugin* offered = entry != nullptr ? entry() : nullptr;
+  if (offered == nullptr) fail<Unsupported>("it is no plugin: tb_plugin_entry gives no table");
+  if (offered->abi_major != TB_PLUGIN_ABI_MAJOR) {
+    fail<Unsupported>("its ABI is {}.{} and this build reads {}.x; use a matching release",
+                      offered->abi_major, offered->abi_minor, TB_PLUGIN_ABI_MAJOR);
+  }
+  tb_plugin table{};
+  std::memcpy(&table, offered, std::min<std::size_t>(offered->size, sizeof table));
+  check_entries(table);
+  check_type(table.type);
+  return table;
+}
+
+}  // namespace
+
+Plugin::Plugin(const std::filesystem::path& path) : type_(path.stem()) {
+  if (path.extension() == ".missing") {
+    std::ifstream note(path);
+    std::getline(note, problem_);
+    problem_ = "it was not built: " + problem_;
+    return;
+  }
+  path_ = path;
+  try {
+    table_ = read_table(path);
+    type_ = table_.type;
+  } catch (const Error& error) {
+    problem_ = error.what();
+  }
+}
+
+const std::vector<Backend*>& Plugin::backends() {
+  if (loaded()) std::call_once(started_, [this] { start(); });
+  return backends_;
+}
+
+void Plugin::start() try {
+  std::int32_t count = 0;
+  if (table_.initialize(&count) != TB_OK) {
+    const char* reason = table_.last_error();
+    fail<DeviceError>("{}", reason != nullptr ? reason : "its driver did not start");
+  }
+  for (std::int32_t index = 0; index < count; ++index) {
+    backends_.push_back(new Backend(table_, index, text("{}:{}", type_, index)));
+  }
+  if (backends_.empty()) problem_ = "no device is visible";
+} catch (const Error& error) {
+  problem_ = error.what();
+}
+
+}  // namespace tensorbus

@@ -1,0 +1,157 @@
+#include "keeper/client.hpp"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "keeper/dial.hpp"
+#include "os/file.hpp"
+#include "os/socket.hpp"
+
+namespace tensorbus::keeper {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// How long past a request's own wait the keeper may take to answer.
+constexpr Duration patience = 10s;
+
+std::uint64_t microseconds_until(Deadline deadline) {
+  if (deadline == Deadline::never()) return UINT64_MAX;
+  return static_cast<std::uint64_t>(deadline.remaining().count() * 1e6) + 1;
+}
+
+}  // namespace
+
+Client::Client(std::filesystem::path directory, Duration connect_timeout)
+    : directory_(std::move(directory)),
+      connect_timeout_(connect_timeout),
+      hello_{.session = os::random_id(), .pid = ::getpid()} {
+  idle_.push_back(connect());
+  watcher_ = Watcher::start(directory_, hello_);
+}
+
+void Client::check_open() const {
+  if (!birthplace_.is_this_process()) fail<Closed>("it belongs to the process that forked this one");
+  if (closed_) fail<Closed>("the Bus is closed");
+}
+
+void Client::close() {
+  closed_ = true;
+  watcher_->close();
+  const os::ProcessLock lock;
+  idle_.clear();
+}
+
+Connection Client::connect() {
+  return in_context("bus", directory_.native(), [&] {
+    // Even a timeout of zero allows a keeper the moment that it needs to start.
+    const Deadline deadline = Deadline::after(connect_timeout_);
+    const Deadline step = std::max(deadline, Deadline::after(1s));
+    for (Backoff backoff;; backoff.pause()) {
+      const Directory directory(directory_, Directory::IfAbsent::create);
+      if (auto connection = dial(directory, hello_, step)) return std::move(*connection);
+      start_keeper(directory_, step);
+      if (auto connection = dial(directory, hello_, step)) return std::move(*connection);
+      if (deadline.expired()) fail_unanswered();
+    }
+  });
+}
+
+Connection Client::borrow() {
+  check_open();
+  {
+    const os::ProcessLock lock;
+    if (!idle_.empty()) {
+      Connection connection = std::move(idle_.back());
+      idle_.pop_back();
+      return connection;
+    }
+  }
+  return connect();
+}
+
+void Client::give_back(Connection connection) {
+  const os::ProcessLock lock;
+  if (!closed_ && idle_.size() < 4) idle_.push_back(std::move(connection));
+}
+
+// An exception, such as Ctrl-C's, closes the connection, which withdraws a waiting request.
+Frame Client::call(const std::function<Frame()>& request, Deadline wait) {
+  for (int attempt = 1;; ++attempt) {
+    Connection connection = borrow();
+    const Deadline deadline = wait == Deadline::never() ? wait : Deadline::after(wait.remaining() + patience);
+    try {
+      auto reply = connection.exchange(request(), deadline, [this] { check_open(); });
+      if (!reply) fail_unanswered();
+      give_back(std::move(connection));
+      return std::move(*reply);
+    } catch (const PeerDied&) {
+      if (attempt >= 100 && wait.expired()) fail<PeerDied>("the keeper ended {} times", attempt);
+    }
+  }
+}
+
+Frame Client::call(const Frame& request) {
+  return call([&] { return request; }, Deadline::after(0s));
+}
+
+std::uint64_t Client::commit(Entry entry, os::Descriptors descriptors,
+                             std::shared_ptr<const void> attachment) {
+  check_open();
+  entry.id = os::random_id();
+  entry.publisher = hello_.session;
+  entry.pid = hello_.pid;
+  descriptors.insert(descriptors.begin() + liveness_descriptor, watcher_->liveness());
+  const auto holding = std::make_shared<Holding>(
+      Holding{std::move(entry), std::move(descriptors), std::move(attachment)});
+  Frame reply;
+  try {
+    reply = call(Frame::of(Commit{holding->entry}, holding->descriptors));
+  } catch (...) {
+    // The keeper may yet commit it, and its memory must then still be there.
+    watcher_->add_publication(holding);
+    if (closed_) watcher_->close();
+    throw;
+  }
+  const std::uint64_t version = reply.as<Committed>().version;
+  watcher_->add_publication(holding);
+  return version;
+}
+
+Client::Found Client::open(Open request, std::optional<Deadline> deadline) {
+  const auto ask = [&] {
+    if (deadline) request.wait_microseconds = microseconds_until(*deadline);
+    return Frame::of(request);
+  };
+  Frame reply = call(ask, deadline.value_or(Deadline::after(0s)));
+  Found found{reply.as<Status>(), std::move(reply.descriptors)};
+  if (found.descriptors.size() < first_memory_descriptor) fail<Corrupt>("it came without its ledger");
+  return found;
+}
+
+Listed Client::list() { return call(Frame::of(List{})).as<Listed>(); }
+
+// The kernel tells nobody when a pin goes, so this asks again and again.
+void Client::remove(const std::string& name, std::uint32_t after_readers, Deadline deadline) {
+  const Frame request = Frame::of(Remove{name, os::random_id(), after_readers});
+  Frame reply;
+  Removed removed;
+  poll_until(deadline, [&] {
+    reply = call(request);
+    removed = reply.as<Removed>();
+    return removed.done;
+  });
+  if (!removed.done) {
+    fail<Timeout>("{} of {} readers have opened it, and processes {} still hold it", removed.readers,
+                  after_readers,
+                  show_list(std::vector<std::int64_t>(removed.reader_pids.begin(), removed.reader_pids.end())));
+  }
+  // So that the caller can allocate as much again at once.
+  for (const auto& freed : reply.descriptors) {
+    static_cast<void>(os::wait_for(freed->get(), POLLIN, std::min(deadline, Deadline::after(patience))));
+  }
+}
+
+}  // namespace tensorbus::keeper

@@ -1,0 +1,103 @@
+#include "keeper/ledger.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "base/codec.hpp"
+#include "base/limits.hpp"
+#include "os/byte_lock.hpp"
+#include "os/file.hpp"
+#include "os/mapping.hpp"
+
+namespace tensorbus::keeper {
+namespace {
+
+// The file's layout. Each field is 64 bits.
+constexpr std::int64_t version_at = 0;
+constexpr std::int64_t reader_count_at = 8;
+constexpr std::int64_t readers_at = 16;
+constexpr std::int64_t manifest_at = readers_at + 8 * std::int64_t{limits::counted_readers};
+
+constexpr std::int64_t publisher_byte = 0;
+constexpr std::int64_t first_reader_byte = 1;
+
+std::uint64_t read_word(int file, std::int64_t offset) {
+  return decode<std::uint64_t>(os::read_text_at(file, offset, 8));
+}
+
+}  // namespace
+
+Ledger Ledger::create() {
+  return Ledger(os::share(os::create_memory_file("tensorbus-ledger", manifest_at)));
+}
+
+Ledger::Ledger(os::SharedDescriptor file) : file_(std::move(file)) {
+  os::check_mappable(file_->get(), manifest_at);
+}
+
+Ledger Ledger::reopen() const { return Ledger(os::share(os::reopen(file_->get(), O_RDWR))); }
+
+void Ledger::write_manifest(std::string_view manifest) const {
+  if (manifest.size() > limits::manifest_bytes) {
+    fail<InvalidArgument>("its names, shapes and metadata take {}, and the limit is {}",
+                          show_bytes(manifest.size()), show_bytes(limits::manifest_bytes));
+  }
+  os::write_at(file_->get(), manifest_at, manifest);
+}
+
+std::string Ledger::manifest() const {
+  const std::int64_t bytes = os::size_of(file_->get()) - manifest_at;
+  if (bytes > std::int64_t{limits::manifest_bytes}) fail<Corrupt>("its manifest has {} bytes", bytes);
+  return os::read_text_at(file_->get(), manifest_at, bytes);
+}
+
+void Ledger::set_version(std::uint64_t version) const {
+  os::write_at(file_->get(), version_at, encode(version));
+}
+
+std::uint64_t Ledger::version() const { return read_word(file_->get(), version_at); }
+
+void Ledger::add_reader(std::uint64_t session) const {
+  std::vector<std::uint64_t> readers(reader_count());
+  if (readers.size() == limits::counted_readers) return;
+  os::read_at(file_->get(), readers_at, std::as_writable_bytes(std::span(readers)));
+  if (std::ranges::find(readers, session) != readers.end()) return;
+  os::write_at(file_->get(), readers_at + 8 * std::ssize(readers), encode(session));
+  os::write_at(file_->get(), reader_count_at, encode(std::uint64_t{readers.size() + 1}));
+}
+
+std::uint32_t Ledger::reader_count() const {
+  const std::uint64_t count = read_word(file_->get(), reader_count_at);
+  return static_cast<std::uint32_t>(std::min<std::uint64_t>(count, limits::counted_readers));
+}
+
+os::SharedDescriptor Ledger::pin(std::int64_t byte) const {
+  os::Descriptor pinned = os::reopen(file_->get(), O_RDONLY);
+  if (!os::try_lock_byte(pinned.get(), byte, os::LockMode::shared)) {
+    fail<Corrupt>("another process has locked its ledger");
+  }
+  return os::share(std::move(pinned));
+}
+
+os::SharedDescriptor Ledger::pin_for_reader(std::int32_t pid) const {
+  return pin(first_reader_byte + std::max(pid, 0));
+}
+
+os::SharedDescriptor Ledger::pin_for_publisher() const { return pin(publisher_byte); }
+
+bool Ledger::pinned() const { return os::any_byte_locked(file_->get()); }
+
+bool Ledger::pinned_by_readers() const {
+  return os::any_byte_locked(file_->get(), first_reader_byte);
+}
+
+std::vector<std::int32_t> Ledger::reader_pids() const {
+  std::vector<std::int32_t> pids;
+  for (const std::int64_t byte : os::locked_bytes(file_->get(), first_reader_byte)) {
+    pids.push_back(static_cast<std::int32_t>(byte - first_reader_byte));
+  }
+  return pids;
+}
+
+}  // namespace tensorbus::keeper

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "os/descriptor.hpp"
+
+namespace tensorbus::keeper {
+
+/// The memfd in which a version keeps what must outlive a keeper: its number, who has read it, and
+/// its manifest. Locks on it are pins: whoever has a view of the version's memory holds one.
+class Ledger {
+ public:
+  [[nodiscard]] static Ledger create();
+  /// Throws Corrupt if the file is no ledger.
+  explicit Ledger(os::SharedDescriptor file);
+
+  [[nodiscard]] const os::SharedDescriptor& descriptor() const noexcept { return file_; }
+  /// A writable description of its own, which shares no pin with this one.
+  [[nodiscard]] Ledger reopen() const;
+
+  /// Written by the publisher, once, before the commit.
+  void write_manifest(std::string_view manifest) const;
+  [[nodiscard]] std::string manifest() const;
+
+  /// Written by the keeper. 0 before the commit.
+  void set_version(std::uint64_t version) const;
+  [[nodiscard]] std::uint64_t version() const;
+
+  /// Written by the keeper. Each session counts once.
+  void add_reader(std::uint64_t session) const;
+  [[nodiscard]] std::uint32_t reader_count() const;
+
+  /// A read-only description that pins the version until it is closed and unmapped everywhere. The
+  /// locked byte is the reader's process id, so the kernel keeps the list of holders.
+  [[nodiscard]] os::SharedDescriptor pin_for_reader(std::int32_t pid) const;
+  [[nodiscard]] os::SharedDescriptor pin_for_publisher() const;
+
+  [[nodiscard]] bool pinned() const;
+  [[nodiscard]] bool pinned_by_readers() const;
+  [[nodiscard]] std::vector<std::int32_t> reader_pids() const;
+
+ private:
+  [[nodiscard]] os::SharedDescriptor pin(std::int64_t byte) const;
+
+  os::SharedDescriptor file_;
+};
+
+}  // namespace tensorbus::keeper

@@ -1,0 +1,67 @@
+#include "keeper/listener.hpp"
+
+#include <fcntl.h>
+#include <sys/inotify.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <fstream>
+
+#include "base/error.hpp"
+#include "base/settings.hpp"
+#include "os/file.hpp"
+#include "os/socket.hpp"
+
+namespace tensorbus::keeper {
+
+Listener::Listener(const std::filesystem::path& path)
+    : directory_(path, Directory::IfAbsent::create) {
+  if (!directory_.try_lock()) {
+    std::string pid = "unknown";
+    std::ifstream(directory_.file("keeper.pid")) >> pid;
+    fail<AlreadyExists>("a keeper is already running (process {}); end it with tensorbus stop", pid);
+  }
+  os::AtomicFile pid(directory_.file("keeper.pid"), 0600);
+  os::write_at(pid.get(), 0, text("{}\n", ::getpid()));
+  pid.commit();
+}
+
+void Listener::listen() {
+  // A user may have used up their inotify instances. The keeper works without.
+  if (const int number = ::inotify_init1(IN_CLOEXEC | IN_NONBLOCK); number >= 0) {
+    deletions_ = os::Descriptor(number, {});
+    ::inotify_add_watch(number, directory_.file(".").c_str(), IN_DELETE | IN_MOVED_FROM);
+  }
+  // By renaming, the socket is never absent, which would mean that the bus had been stopped.
+  const std::filesystem::path fresh = directory_.file("socket.new");
+  ::unlink(fresh.c_str());
+  socket_ = os::listen_at(fresh);
+  if (::chmod(fresh.c_str(), 0600) != 0 || ::rename(fresh.c_str(), directory_.socket().c_str()) != 0) {
+    fail_system("cannot create the bus's socket");
+  }
+}
+
+os::Descriptor Listener::accept() try {
+  if (!reserve_) reserve_ = os::open_file("/dev/null", O_RDONLY);
+  os::Descriptor client = os::accept_from(socket());
+  if (client && os::peer_user(client.get()) != ::geteuid()) client.close();
+  return client;
+} catch (const Error& error) {
+  // With no descriptor left, the client would stay in the queue and the keeper would spin.
+  log(error.what());
+  reserve_.close();
+  if (const int refused = ::accept(socket(), nullptr, nullptr); refused >= 0) ::close(refused);
+  return {};
+}
+
+bool Listener::abandoned() const {
+  std::array<char, 4096> events{};
+  while (::read(deletions(), events.data(), events.size()) > 0) {
+  }
+  return !directory_.has_socket();
+}
+
+void Listener::remove_socket() const noexcept { ::unlink(directory_.socket().c_str()); }
+
+}  // namespace tensorbus::keeper

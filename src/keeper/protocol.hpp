@@ -1,0 +1,175 @@
+// What clients and the keeper say to each other. Each request gets its reply or a Failure.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tensorbus/error.hpp>
+#include <tuple>
+#include <vector>
+
+namespace tensorbus::keeper {
+
+inline constexpr std::uint32_t protocol_version = 1;
+
+enum class Kind : std::uint16_t {
+  // These three, and the fields that they start with, are the same in every protocol version.
+  hello = 1,
+  welcome = 2,
+  failure = 3,
+
+  commit = 4,
+  committed = 5,
+  open = 6,
+  opened = 7,
+  list = 8,
+  listed = 9,
+  remove = 10,
+  removed = 11,
+  stop = 12,
+  stopped = 13,
+
+  // These travel on a watching connection, and have no reply.
+  restore = 14,
+  retired = 15,
+  closing = 16,
+};
+
+/// One version of a name, as its publisher states it. It travels with descriptors: its ledger, its
+/// publisher's liveness page, and then its memory.
+struct Entry {
+  std::string name;
+  /// Random. It makes a repeated commit harmless, and tells a stale holder from a current one.
+  std::uint64_t id = 0;
+  /// The publisher's session.
+  std::uint64_t publisher = 0;
+  std::int32_t pid = 0;
+  bool persist = false;
+  /// For listings. The keeper does not read it.
+  std::string summary;
+
+  static auto fields(auto& self) {
+    return std::tie(self.name, self.id, self.publisher, self.pid, self.persist, self.summary);
+  }
+};
+
+inline constexpr std::size_t ledger_descriptor = 0;
+inline constexpr std::size_t liveness_descriptor = 1;
+inline constexpr std::size_t first_memory_descriptor = 2;
+
+struct Hello {
+  static constexpr Kind kind = Kind::hello;
+  std::uint32_t protocol = protocol_version;
+  /// Random, and one for each Bus.
+  std::uint64_t session = 0;
+  std::int32_t pid = 0;
+  /// This is the connection of the session's background thread.
+  bool watching = false;
+
+  static auto fields(auto& self) {
+    return std::tie(self.protocol, self.session, self.pid, self.watching);
+  }
+};
+
+struct Failure {
+  static constexpr Kind kind = Kind::failure;
+  ErrorKind error = ErrorKind::other;
+  std::string message;
+
+  static auto fields(auto& self) { return std::tie(self.error, self.message); }
+};
+
+template <Kind Which>
+struct Bare {
+  static constexpr Kind kind = Which;
+  static auto fields(auto&) { return std::tie(); }
+};
+
+using Welcome = Bare<Kind::welcome>;
+using List = Bare<Kind::list>;
+using Stop = Bare<Kind::stop>;
+using Stopped = Bare<Kind::stopped>;
+/// The session has marked its liveness page closed.
+using Closing = Bare<Kind::closing>;
+
+template <Kind Which>
+struct Offer {
+  static constexpr Kind kind = Which;
+  Entry entry;
+
+  static auto fields(auto& self) { return std::tie(self.entry); }
+};
+
+using Commit = Offer<Kind::commit>;
+/// "I hold this." A keeper that lacks it takes it; one that knows it is stale answers Retired.
+using Restore = Offer<Kind::restore>;
+
+struct Committed {
+  static constexpr Kind kind = Kind::committed;
+  std::uint64_t version = 0;
+
+  static auto fields(auto& self) { return std::tie(self.version); }
+};
+
+struct Retired {
+  static constexpr Kind kind = Kind::retired;
+  std::uint64_t id = 0;
+
+  static auto fields(auto& self) { return std::tie(self.id); }
+};
+
+struct Open {
+  static constexpr Kind kind = Kind::open;
+  std::string name;
+  std::optional<std::uint64_t> version{};
+  std::optional<std::uint64_t> newer_than{};
+  /// Absent: answer NotFound, not Timeout, if it is not there now.
+  std::optional<std::uint64_t> wait_microseconds{};
+  /// Only looking: it takes no pin, counts as no reader, and gets no memory.
+  bool peek = false;
+
+  static auto fields(auto& self) {
+    return std::tie(self.name, self.version, self.newer_than, self.wait_microseconds, self.peek);
+  }
+};
+
+struct Status {
+  static constexpr Kind kind = Kind::opened;
+  Entry entry;
+  std::uint64_t version = 0;
+  /// Filled in for a listing or a peek.
+  std::vector<std::int32_t> reader_pids{};
+
+  static auto fields(auto& self) { return std::tie(self.entry, self.version, self.reader_pids); }
+};
+
+struct Listed {
+  static constexpr Kind kind = Kind::listed;
+  std::vector<Status> names;
+  /// The sessions among their publishers that are alive.
+  std::vector<std::uint64_t> alive;
+
+  static auto fields(auto& self) { return std::tie(self.names, self.alive); }
+};
+
+struct Remove {
+  static constexpr Kind kind = Kind::remove;
+  std::string name;
+  /// Random. It makes a repeated request harmless.
+  std::uint64_t id = 0;
+  std::uint32_t after_readers = 0;
+
+  static auto fields(auto& self) { return std::tie(self.name, self.id, self.after_readers); }
+};
+
+/// If done, it may come with a pipe, which ends once the keeper has let go of the memory.
+struct Removed {
+  static constexpr Kind kind = Kind::removed;
+  bool done = false;
+  std::uint32_t readers = 0;
+  std::vector<std::int32_t> reader_pids{};
+
+  static auto fields(auto& self) { return std::tie(self.done, self.readers, self.reader_pids); }
+};
+
+}  // namespace tensorbus::keeper

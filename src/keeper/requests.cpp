@@ -1,0 +1,114 @@
+#include "keeper/requests.hpp"
+
+#include "os/socket.hpp"
+
+namespace tensorbus::keeper {
+namespace {
+
+/// Why the version is not the one that was asked for, or nothing.
+std::optional<std::string> mismatch(const Open& open, std::uint64_t number) {
+  if (open.version && *open.version != number) {
+    return text("it is at version {}, not {}", number, *open.version);
+  }
+  if (open.newer_than && number <= *open.newer_than) {
+    return text("it is at version {}, which is not newer than {}", number, *open.newer_than);
+  }
+  return std::nullopt;
+}
+
+std::optional<Frame> hand_over(const Version& version, const Hello& client, bool peek) {
+  Status status{version.entry, version.number};
+  if (peek) {
+    status.reader_pids = version.ledger.reader_pids();
+    return Frame::of(status, {version.ledger.descriptor(), version.publisher->descriptor()});
+  }
+  // The pin is taken here and travels with the reply, so a version is never unpinned between being
+  // found and being mapped. A closing publisher marks itself, then looks for pins; this does the
+  // reverse, so one of the two sees the other.
+  os::Descriptors descriptors{version.ledger.pin_for_reader(client.pid), version.publisher->descriptor()};
+  if (version.orphaned()) return std::nullopt;
+  descriptors.insert(descriptors.end(), version.memory.begin(), version.memory.end());
+  version.ledger.add_reader(client.session);
+  return Frame::of(status, std::move(descriptors));
+}
+
+std::optional<Frame> answer_open(Catalog& catalog, const Hello& client, const Open& open,
+                                 Deadline deadline) {
+  const Version* version = catalog.find(open.name);
+  if (version == nullptr && catalog.awaits(open.name)) return std::nullopt;
+  const auto reason = version != nullptr ? mismatch(open, version->number) : catalog.absence(open.name);
+  if (!reason) {
+    auto reply = hand_over(*version, client, open.peek);
+    return reply ? reply : answer_open(catalog, client, open, deadline);
+  }
+  const History* last = catalog.history(open.name);
+  if (open.version && last != nullptr && *open.version <= last->version) {
+    fail<NotFound>("version {} is gone: {}", *open.version, *reason);
+  }
+  if (!open.wait_microseconds) throw NotFound(*reason);
+  if (deadline.expired()) fail<Timeout>("the wait ran out: {}", *reason);
+  return std::nullopt;
+}
+
+std::optional<Frame> answer_list(Catalog& catalog) {
+  if (catalog.awaits_any()) return std::nullopt;
+  catalog.end_orphans();
+  Listed listed;
+  for (const auto& [name, version] : catalog.versions()) {
+    listed.names.push_back({version.entry, version.number, version.ledger.reader_pids()});
+    if (version.publisher->state() == sync::Life::alive) listed.alive.push_back(version.entry.publisher);
+  }
+  return Frame::of(listed);
+}
+
+std::optional<Frame> answer_remove(Catalog& catalog, const Remove& remove) {
+  const History* last = catalog.history(remove.name);
+  if (last != nullptr && last->fate == Fate::removed && last->id == remove.id) {
+    return Frame::of(Removed{.done = true});
+  }
+  const Version* version = catalog.find(remove.name);
+  if (version == nullptr) {
+    if (catalog.awaits(remove.name)) return std::nullopt;
+    const std::string reason = catalog.absence(remove.name);
+    // A holder that is only slow could still bring a lost name back.
+    last = catalog.history(remove.name);
+    if (last != nullptr && last->may_return()) catalog.remove(remove.name, 0, {});
+    throw NotFound(reason);
+  }
+  const Ledger& ledger = version->ledger;
+  if (remove.after_readers > 0 &&
+      (ledger.reader_count() < remove.after_readers || ledger.pinned_by_readers())) {
+    return Frame::of(Removed{false, ledger.reader_count(), ledger.reader_pids()});
+  }
+  os::Pipe freed = os::create_pipe();
+  catalog.remove(remove.name, remove.id, os::share(std::move(freed.write)));
+  return Frame::of(Removed{.done = true}, {os::share(std::move(freed.read))});
+}
+
+}  // namespace
+
+Request::Request(Frame received) : frame(std::move(received)) {
+  if (frame.kind != Kind::open) return;
+  if (const auto wait = frame.as<Open>().wait_microseconds) {
+    deadline = Deadline::after(Duration(static_cast<double>(*wait) * 1e-6));
+  }
+}
+
+std::optional<Frame> answer(Catalog& catalog, const Hello& client, const Request& request) try {
+  const Frame& frame = request.frame;
+  if (frame.truncated) fail_system("the keeper cannot take more descriptors", EMFILE);
+  switch (frame.kind) {
+    case Kind::commit:
+      return Frame::of(Committed{catalog.commit(frame.as<Commit>().entry, frame.descriptors)});
+    case Kind::open: return answer_open(catalog, client, frame.as<Open>(), request.deadline);
+    case Kind::list: return answer_list(catalog);
+    case Kind::remove: return answer_remove(catalog, frame.as<Remove>());
+    default:
+      fail<Unsupported>("the keeper does not know request {}; restart it with this release",
+                        static_cast<int>(frame.kind));
+  }
+} catch (const Error& error) {
+  return Frame::of(Failure{error.kind(), error.what()});
+}
+
+}  // namespace tensorbus::keeper

@@ -1,0 +1,247 @@
+// The keeper's loop. One thread serves every client, and waits for none.
+#include <sys/epoll.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <tensorbus/bus.hpp>
+
+#include "base/limits.hpp"
+#include "base/settings.hpp"
+#include "keeper/listener.hpp"
+#include "keeper/requests.hpp"
+
+namespace tensorbus::keeper {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t largest_request = 64 * kibibyte;
+constexpr int frames_in_a_turn = 64;
+
+struct Peer {
+  Connection connection;
+  std::optional<Hello> hello{};
+  std::optional<Request> request{};
+  std::uint32_t events = EPOLLIN;
+};
+
+class Server : Immovable {
+ public:
+  Server(const std::filesystem::path& path, Duration idle_timeout)
+      : listener_(path),
+        catalog_(listener_.directory().file("journal"),
+                 [this](const Entry& entry) { tell_publisher(entry); }),
+        poller_(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1"),
+        idle_timeout_(idle_timeout) {
+    listener_.listen();
+    watch(EPOLL_CTL_ADD, listener_.socket(), EPOLLIN);
+    if (listener_.deletions() >= 0) watch(EPOLL_CTL_ADD, listener_.deletions(), EPOLLIN);
+  }
+
+  void run() {
+    for (update_idle(); !stopped_ && !idle_.expired(); update_idle()) {
+      serve_events();
+      if (stopped_) break;
+      if (catalog_.grace().expired()) catalog_.end_grace();
+      if (sweep_.expired()) sweep();
+      for (const int socket : std::set(waiting_)) serve(socket, 0);
+    }
+  }
+
+ private:
+  void watch(int operation, int descriptor, std::uint32_t events) {
+    epoll_event event{events, {.fd = descriptor}};
+    if (::epoll_ctl(poller_.get(), operation, descriptor, &event) != 0) fail_system("epoll_ctl");
+  }
+
+  void update_idle() {
+    if (!peers_.empty() || !catalog_.versions().empty() || catalog_.awaits_any()) {
+      idle_ = Deadline::never();
+    } else if (idle_ == Deadline::never()) {
+      idle_ = Deadline::after(idle_timeout_);
+    }
+  }
+
+  [[nodiscard]] int milliseconds_to_wait() const {
+    Deadline next = std::min({idle_, sweep_, catalog_.grace()});
+    for (const int socket : waiting_) {
+      // A request past its deadline is waiting only for the grace period.
+      const auto& request = peers_.at(socket).request;
+      if (request && !(catalog_.awaits_any() && request->deadline.expired())) {
+        next = std::min(next, request->deadline);
+      }
+    }
+    if (next == Deadline::never()) return -1;
+    const Duration wait = std::min<Duration>(next.remaining(), 1h);
+    return static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(wait).count());
+  }
+
+  void serve_events() {
+    std::array<epoll_event, 64> events{};
+    const int count = ::epoll_wait(poller_.get(), events.data(), events.size(), milliseconds_to_wait());
+    if (count < 0 && errno != EINTR) fail_system("epoll_wait");
+    if (count < 0) return check_interrupt();
+    for (const epoll_event& event : std::span(events.data(), static_cast<std::size_t>(count))) {
+      const int descriptor = event.data.fd;
+      if (stopped_) return;
+      if (descriptor == listener_.socket()) {
+        accept();
+      } else if (descriptor == listener_.deletions()) {
+        stopped_ = listener_.abandoned();
+      } else {
+        serve(descriptor, event.events);
+      }
+    }
+  }
+
+  void accept() {
+    os::Descriptor socket = listener_.accept();
+    if (!socket) return;
+    const int number = socket.get();
+    watch(EPOLL_CTL_ADD, number, EPOLLIN);
+    peers_.emplace(number, Peer{Connection(std::move(socket), largest_request)});
+  }
+
+  /// Whatever goes wrong with one client ends its connection, and nothing else.
+  void serve(int socket, std::uint32_t events) {
+    const auto found = peers_.find(socket);
+    if (found == peers_.end()) return;
+    Peer& peer = found->second;
+    try {
+      if (peer.request && (events & (EPOLLHUP | EPOLLERR)) != 0) throw PeerDied("it gave up");
+      advance(peer);
+      rearm(peer);
+    } catch (const std::exception& error) {
+      if (dynamic_cast<const PeerDied*>(&error) == nullptr) log(error.what());
+      drop(socket, peer);
+    }
+  }
+
+  /// A client that is not reading its replies is not read from, so its backlog stays bounded.
+  void advance(Peer& peer) {
+    for (int turn = 0;; ++turn) {
+      if (peer.request && peer.hello) {
+        auto reply = answer(catalog_, *peer.hello, *peer.request);
+        if (!reply) return;
+        peer.request.reset();
+        peer.connection.queue(std::move(*reply));
+      }
+      if (!peer.connection.flush() || turn == frames_in_a_turn || stopped_) return;
+      auto frame = peer.connection.receive();
+      if (!frame) return;
+      receive(peer, std::move(*frame));
+    }
+  }
+
+  void rearm(Peer& peer) {
+    const int socket = peer.connection.socket();
+    if (peer.request) {
+      waiting_.insert(socket);
+    } else {
+      waiting_.erase(socket);
+    }
+    const std::uint32_t events = peer.connection.has_output() ? EPOLLOUT : peer.request ? 0U : EPOLLIN;
+    if (std::exchange(peer.events, events) != events) watch(EPOLL_CTL_MOD, socket, events);
+  }
+
+  void receive(Peer& peer, Frame frame) {
+    if (!peer.hello) return greet(peer, frame);
+    // A publisher's death usually shows as a closed socket, but it may have none to this keeper.
+    if (frame.kind == Kind::restore) sweep_ = std::min(sweep_, Deadline::after(1s));
+    switch (frame.kind) {
+      case Kind::restore: return restore(peer, frame);
+      case Kind::closing: return sweep();
+      case Kind::stop: return stop(peer);
+      default: peer.request.emplace(std::move(frame));
+    }
+  }
+
+  void greet(Peer& peer, const Frame& frame) {
+    frame.expect(Kind::hello);
+    if (const auto protocol = decode<std::uint32_t>(frame.body); protocol != protocol_version) {
+      return peer.connection.queue(Frame::of(Failure{
+          ErrorKind::unsupported,
+          text("its keeper (tensorbus {}) speaks protocol {} and this client speaks {}; use one "
+               "release for both, or another directory", version(), protocol_version, protocol)}));
+    }
+    const Hello& hello = peer.hello.emplace(frame.as<Hello>());
+    if (hello.watching) watchers_[hello.session] = peer.connection.socket();
+    peer.connection.queue(Frame::of(Welcome{}));
+  }
+
+  void restore(Peer& peer, const Frame& frame) try {
+    const Entry entry = frame.as<Restore>().entry;
+    if (!catalog_.restore(entry, frame.descriptors)) peer.connection.queue(Frame::of(Retired{entry.id}));
+  } catch (const Error& error) {
+    log(error.what());  // dropping the client would only make it offer the same again
+  }
+
+  void stop(Peer& peer) {
+    stopped_ = true;
+    catalog_.end_all();
+    listener_.remove_socket();
+    peer.connection.queue(Frame::of(Stopped{}));
+  }
+
+  void tell_publisher(const Entry& entry) {
+    const auto watcher = watchers_.find(entry.publisher);
+    if (watcher == watchers_.end()) return;
+    Peer& peer = peers_.at(watcher->second);
+    peer.connection.queue(Frame::of(Retired{entry.id}));
+    rearm(peer);
+  }
+
+  void drop(int socket, const Peer& peer) {
+    const auto watcher = watchers_.find(peer.hello.value_or(Hello{}).session);
+    if (watcher != watchers_.end() && watcher->second == socket) watchers_.erase(watcher);
+    waiting_.erase(socket);
+    ::epoll_ctl(poller_.get(), EPOLL_CTL_DEL, socket, nullptr);
+    peers_.erase(socket);
+    sweep_ = Deadline::after(0s);
+  }
+
+  void sweep() {
+    catalog_.end_orphans();
+    const bool unwatched = std::ranges::any_of(catalog_.versions(), [this](const auto& named) {
+      const Entry& entry = named.second.entry;
+      return !entry.persist && !watchers_.contains(entry.publisher);
+    });
+    sweep_ = unwatched ? Deadline::after(1s) : Deadline::never();
+  }
+
+  // Declared first so that it goes last: a stopping client's socket ends only after the lock has.
+  std::map<int, Peer> peers_;
+  Listener listener_;
+  Catalog catalog_;
+  os::Descriptor poller_;
+  Duration idle_timeout_;
+  /// The sockets of the peers whose request has no answer yet.
+  std::set<int> waiting_;
+  /// Each session's watching socket.
+  std::map<std::uint64_t, int> watchers_;
+  Deadline idle_ = Deadline::never();
+  Deadline sweep_ = Deadline::never();
+  bool stopped_ = false;
+};
+
+void raise_descriptor_limit() noexcept {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace
+}  // namespace tensorbus::keeper
+
+void tensorbus::serve(const std::filesystem::path& directory, const ServeOptions& options) {
+  const std::filesystem::path path = keeper::resolve_directory(directory);
+  in_context("serve", path.native(), [&] {
+    keeper::raise_descriptor_limit();
+    keeper::Server server(path, options.idle_timeout);
+    if (options.on_ready) options.on_ready();
+    server.run();
+  });
+}

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "device/backend.hpp"
+#include "shape/geometry.hpp"
+
+namespace tensorbus {
+
+struct Place {
+  Backend* backend = nullptr;
+  std::byte* address = nullptr;
+  /// Host memory that a device can reach with no staging.
+  bool pinned = false;
+};
+
+/// Between two of the kernels' TB_FORMAT_ values.
+struct Conversion {
+  std::uint32_t to = 0;
+  std::uint32_t from = 0;
+};
+
+/// Strides count bytes.
+struct Axis {
+  std::int64_t length = 0;
+  std::int64_t destination = 0;
+  std::int64_t source = 0;
+};
+
+/// One strided copy: for each index of the axes, a run of units that is contiguous on both sides.
+/// A unit is a byte, or an element if there is a conversion.
+struct Transfer {
+  Place destination;
+  Place source;
+  /// Outermost first.
+  std::vector<Axis> axes{};
+  std::int64_t run = 0;
+  std::optional<Conversion> conversion{};
+
+  /// The geometries have one shape. Differing dtypes are converted, if they can be.
+  [[nodiscard]] static Transfer between(Place destination, const Geometry& to, Place source,
+                                        const Geometry& from);
+
+  [[nodiscard]] std::int64_t destination_unit() const noexcept;
+  [[nodiscard]] std::int64_t source_unit() const noexcept;
+  [[nodiscard]] std::int64_t units() const noexcept;
+  [[nodiscard]] std::int64_t source_bytes() const noexcept { return units() * source_unit(); }
+  [[nodiscard]] bool is_plain() const noexcept { return axes.empty() && !conversion; }
+
+  /// Appends transfers that together make this one, each reading at most that many bytes.
+  void split(std::int64_t most_bytes, std::vector<Transfer>& pieces) const;
+  /// One index of the outermost axis.
+  [[nodiscard]] Transfer row(std::int64_t index) const;
+
+  /// The two halves of this transfer, by way of a buffer of source_bytes(). The second converts.
+  [[nodiscard]] Transfer gather_into(Place buffer) const;
+  [[nodiscard]] Transfer scatter_from(Place buffer) const;
+};
+
+}  // namespace tensorbus

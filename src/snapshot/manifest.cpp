@@ -1,0 +1,51 @@
+#include "snapshot/manifest.hpp"
+
+#include "base/checked.hpp"
+#include "base/codec.hpp"
+
+namespace tensorbus {
+namespace {
+
+void check_segment(const SegmentRecord& segment) {
+  std::int64_t bytes = 0;
+  for (const std::int64_t part : segment.parts) {
+    if (part <= 0) fail<InvalidArgument>("a segment has a part of {} bytes", part);
+    bytes = checked_add(bytes, part);
+  }
+  if (segment.handle ? bytes != 0 || segment.bytes <= 0 : bytes != segment.bytes) {
+    fail<InvalidArgument>("a segment of {} bytes has parts of {}", segment.bytes, bytes);
+  }
+}
+
+void check_tensor(const TensorRecord& tensor, const std::vector<SegmentRecord>& segments) {
+  tensor.geometry.check();
+  check_layout(tensor.layout, tensor.geometry.shape.size());
+  const Extent extent = tensor.geometry.extent();
+  if (tensor.segment >= segments.size() || checked_add(tensor.offset, extent.begin) < 0 ||
+      checked_add(tensor.offset, extent.end) > segments[tensor.segment].bytes) {
+    fail<InvalidArgument>("tensor {} lies outside its segment", quote(tensor.name));
+  }
+}
+
+}  // namespace
+
+SegmentRecord SegmentRecord::of(const Share& share) {
+  SegmentRecord record{share.backend->name(), share.backend->uuid(), share.bytes, {}, share.handle};
+  for (const Share::Part& part : share.parts) record.parts.push_back(part.bytes);
+  return record;
+}
+
+Manifest Manifest::read(std::string_view bytes) try {
+  if (const auto format = decode<std::uint32_t>(bytes); format != current_format) {
+    fail<Unsupported>("its format is {} and this build reads {}; upgrade tensorbus", format,
+                      current_format);
+  }
+  auto manifest = decode<Manifest>(bytes);
+  for (const SegmentRecord& segment : manifest.segments) check_segment(segment);
+  for (const TensorRecord& tensor : manifest.tensors) check_tensor(tensor, manifest.segments);
+  return manifest;
+} catch (const InvalidArgument& error) {
+  fail<Corrupt>("its manifest is damaged: {}", error.what());
+}
+
+}  // namespace tensorbus

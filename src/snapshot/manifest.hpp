@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tensorbus/snapshot.hpp>
+#include <tuple>
+#include <vector>
+
+#include "memory/segment.hpp"
+#include "shape/geometry.hpp"
+
+namespace tensorbus {
+
+struct SegmentRecord {
+  /// As the publisher names it. Readers find it by the UUID.
+  std::string device;
+  Uuid uuid{};
+  /// 0 if only empty tensors are on this device.
+  std::int64_t bytes = 0;
+  /// The size of each of its descriptors, which travel in this order.
+  std::vector<std::int64_t> parts{};
+  std::optional<IpcHandle> handle{};
+
+  [[nodiscard]] static SegmentRecord of(const Share& share);
+
+  static auto fields(auto& self) {
+    return std::tie(self.device, self.uuid, self.bytes, self.parts, self.handle);
+  }
+};
+
+struct TensorRecord {
+  std::string name;
+  std::uint32_t segment = 0;
+  /// Of its first element, in bytes.
+  std::int64_t offset = 0;
+  Geometry geometry;
+  std::string layout{};
+
+  static auto fields(auto& self) {
+    auto& dtype = self.geometry.dtype;
+    return std::tie(self.name, self.segment, self.offset, dtype.code, dtype.bits, dtype.lanes,
+                    dtype.padded, self.geometry.shape, self.geometry.strides, self.layout);
+  }
+};
+
+/// Where each tensor of a version lies.
+struct Manifest {
+  static constexpr std::uint32_t current_format = 1;
+
+  std::uint32_t format = current_format;
+  Metadata metadata{};
+  std::vector<SegmentRecord> segments{};
+  std::vector<TensorRecord> tensors{};
+
+  /// Throws Corrupt unless every tensor lies within its segment.
+  [[nodiscard]] static Manifest read(std::string_view bytes);
+
+  static auto fields(auto& self) {
+    return std::tie(self.format, self.metadata, self.segments, self.tensors);
+  }
+};
+
+/// What a listing shows of a version. The keeper holds it, so that listing reads no manifest.
+struct Summary {
+  std::optional<std::int64_t> step;
+  std::uint64_t tensor_count = 0;
+  std::int64_t nbytes = 0;
+  std::vector<std::string> devices{};
+  bool writable = false;
+  bool live = false;
+
+  static auto fields(auto& self) {
+    return std::tie(self.step, self.tensor_count, self.nbytes, self.devices, self.writable, self.live);
+  }
+};
+
+}  // namespace tensorbus

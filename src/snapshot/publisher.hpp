@@ -1,0 +1,73 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "keeper/client.hpp"
+#include "keeper/ledger.hpp"
+#include "snapshot/manifest.hpp"
+#include "snapshot/spares.hpp"
+
+namespace tensorbus {
+
+/// What a publisher says of a version, apart from its tensors.
+struct Terms {
+  std::string name;
+  bool persist = false;
+  bool writable = false;
+  Metadata metadata;
+  std::optional<std::int64_t> step;
+
+  /// From any of the public options, checked.
+  [[nodiscard]] static Terms of(std::string_view name, const auto& options) {
+    Terms terms{std::string(name), options.persist, options.writable, options.metadata, options.step};
+    terms.check();
+    return terms;
+  }
+
+  void check() const;
+};
+
+/// A version's memory, ready to commit.
+struct Contents {
+  std::vector<Share> shares;
+  std::vector<TensorRecord> tensors;
+  std::int64_t nbytes = 0;
+  /// The publisher can still write it.
+  bool live = false;
+  /// Kept for as long as the version is current.
+  std::shared_ptr<const void> attachment{};
+};
+
+void check_tensor_count(std::size_t count);
+void check_tensor_name(std::string_view name);
+
+/// One session's side of publishing.
+class Publisher : Immovable {
+ public:
+  Publisher(const std::filesystem::path& directory, Duration connect_timeout)
+      : client_(directory, connect_timeout) {}
+
+  [[nodiscard]] keeper::Client& client() noexcept { return client_; }
+
+  [[nodiscard]] std::uint64_t commit(const Terms& terms, const keeper::Ledger& ledger, Contents contents);
+  /// They last while a version that this session published under the name is current.
+  [[nodiscard]] std::shared_ptr<Spares> spares(const std::string& name);
+
+  /// Notes that a version shares the caller's own memory.
+  void note_loan(const std::string& name, const keeper::Ledger& ledger);
+  /// Whether a reader holds such a version of the name, even a replaced one.
+  [[nodiscard]] bool is_lending(const std::string& name);
+
+  void close();
+
+ private:
+  keeper::Client client_;
+  // The process lock guards both.
+  std::map<std::string, std::weak_ptr<Spares>> spares_;
+  std::multimap<std::string, std::weak_ptr<os::Descriptor>> loans_;
+};
+
+}  // namespace tensorbus

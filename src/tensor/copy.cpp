@@ -1,0 +1,118 @@
+#include "tensor/copy.hpp"
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <utility>
+
+#include "base/checked.hpp"
+#include "base/settings.hpp"
+#include "memory/copy_engine.hpp"
+#include "memory/segment.hpp"
+
+namespace tensorbus {
+namespace {
+
+void check_pair(const View& destination, const View& source, bool cast) {
+  const Geometry& to = destination.geometry;
+  const Geometry& from = source.geometry;
+  if (to.shape != from.shape) {
+    fail<InvalidArgument>("the destination's shape is {} and the source's is {}",
+                          show_list(to.shape), show_list(from.shape));
+  }
+  if (to.dtype != from.dtype && !cast) {
+    fail<InvalidArgument>("the destination is {} and the source is {}; pass cast=True to convert",
+                          to.dtype.name(), from.dtype.name());
+  }
+  if (!destination.storage->writable) fail<PermissionDenied>("the destination is read-only");
+  if (to.may_repeat_elements()) {
+    fail<InvalidArgument>("the destination's elements overlap: shape {} has strides {}",
+                          show_list(to.shape), show_list(to.strides));
+  }
+}
+
+}  // namespace
+
+void CopyBatch::add(const View& destination, const View& source) {
+  check_pair(destination, source, options_.cast);
+  Transfer transfer =
+      Transfer::between(destination.place(), destination.geometry, source.place(), source.geometry);
+  if (transfer.run == 0 || destination.same_as(source)) return;
+  transfers_.push_back(std::move(transfer));
+  note(destination, true);
+  note(source, false);
+}
+
+void CopyBatch::note(const View& view, bool written) {
+  ranges_.push_back({view.storage->backend, view.begin(), view.end(), written});
+  if (view.storage->ready) ready_.push_back(view.storage->ready);
+}
+
+bool CopyBatch::overwrites_a_source() {
+  std::ranges::sort(ranges_, {}, [](const Range& range) { return std::pair(range.backend, range.begin); });
+  std::array<std::byte*, 2> reach{};  // of what is read, and of what is written
+  const Backend* backend = nullptr;
+  for (const Range& range : ranges_) {
+    if (std::exchange(backend, range.backend) != range.backend) reach = {};
+    if (range.begin < reach.at(range.written ? 0 : 1)) return true;
+    std::byte*& own = reach.at(range.written ? 1 : 0);
+    own = std::max(own, range.end);
+  }
+  return false;
+}
+
+void CopyBatch::run_through_temporary() {
+  log("a copy overlaps its source, so it goes through a temporary");
+  std::vector<std::shared_ptr<Segment>> temporaries;
+  std::vector<Transfer> gathers;
+  std::vector<Transfer> scatters;
+  for (const Transfer& transfer : transfers_) {
+    Backend& backend = *transfer.source.backend;
+    temporaries.push_back(Segment::allocate(backend, transfer.source_bytes()));
+    const Place buffer{&backend, temporaries.back()->address()};
+    gathers.push_back(transfer.gather_into(buffer));
+    scatters.push_back(transfer.scatter_from(buffer));
+  }
+  run_transfers(gathers, options_.stream);
+  run_transfers(scatters, options_.stream);
+}
+
+void CopyBatch::run() {
+  std::set<Backend*> devices;
+  for (const Range& range : ranges_) devices.insert(range.backend);
+  // Pinned memory is the host's, but the stream may still be writing it.
+  if (options_.stream) devices.insert(&Backend::of(options_.stream->device()));
+  for (Backend* device : devices) wait_for_stream(*device, stream_on(*device, options_.stream));
+  for (const auto& event : ready_) event->wait();
+  if (overwrites_a_source()) return run_through_temporary();
+  run_transfers(transfers_, options_.stream);
+}
+
+void wait_until_written(const Tensors& tensors, const std::optional<Stream>& stream) {
+  std::set<Backend*> devices;
+  for (const auto& [name, tensor] : tensors) {
+    const Storage& storage = *View::of(tensor).storage;
+    if (storage.ready) storage.ready->wait();
+    devices.insert(storage.backend);
+  }
+  if (stream) devices.insert(&Backend::of(stream->device()));
+  for (Backend* device : devices) wait_for_writers(*device, stream);
+}
+
+void copy(const Tensor& destination, const Tensor& source, const CopyOptions& options) try {
+  CopyBatch batch(options);
+  batch.add(View::of(destination), View::of(source));
+  batch.run();
+} catch (const Error& error) {
+  fail_as(error.kind(), text("copy: {}", error.what()));
+}
+
+Tensor Tensor::copy_to(Device device, const std::optional<Stream>& stream) const {
+  View result = View::of(empty(view_->geometry.shape, dtype(), device));
+  result.layout = layout();
+  Tensor tensor = std::move(result).tensor();
+  copy(tensor, *this, {.stream = stream});
+  return tensor;
+}
+
+}  // namespace tensorbus

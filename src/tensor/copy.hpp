@@ -1,0 +1,39 @@
+#pragma once
+
+#include <vector>
+
+#include "tensor/view.hpp"
+
+namespace tensorbus {
+
+/// Many copies, each checked as it is added, that then run as one.
+class CopyBatch {
+ public:
+  explicit CopyBatch(CopyOptions options) noexcept : options_(std::move(options)) {}
+
+  void add(const View& destination, const View& source);
+  /// Waits for the work that came before, copies, and waits for the copies.
+  void run();
+
+ private:
+  struct Range {
+    Backend* backend;
+    std::byte* begin;
+    std::byte* end;
+    bool written;
+  };
+
+  void note(const View& view, bool written);
+  [[nodiscard]] bool overwrites_a_source();
+  void run_through_temporary();
+
+  CopyOptions options_;
+  std::vector<Transfer> transfers_;
+  std::vector<Range> ranges_;
+  std::vector<std::shared_ptr<const Event>> ready_;
+};
+
+/// Waits until nothing queued so far still writes the tensors: see wait_for_writers.
+void wait_until_written(const Tensors& tensors, const std::optional<Stream>& stream);
+
+}  // namespace tensorbus

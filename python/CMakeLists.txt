@@ -1,0 +1,36 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+set(package_dir ${PROJECT_BINARY_DIR}/python/tensorbus)
+
+nanobind_add_module(tensorbus_python NB_STATIC NB_SUPPRESS_WARNINGS
+  bindings/bus.cpp bindings/capsule.cpp bindings/interpreter.cpp bindings/module.cpp
+  bindings/tensor.cpp bindings/torch.cpp)
+target_link_libraries(tensorbus_python PRIVATE tensorbus::tensorbus tensorbus_warnings)
+set_target_properties(tensorbus_python PROPERTIES
+  OUTPUT_NAME _core
+  LIBRARY_OUTPUT_DIRECTORY ${package_dir}
+  INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
+
+# The build tree holds an importable package with the shape of the wheel. Its sources are links, so
+# an edit needs no build.
+file(MAKE_DIRECTORY ${package_dir})
+file(GLOB package_files CONFIGURE_DEPENDS tensorbus/*.py tensorbus/py.typed)
+foreach(file IN LISTS package_files)
+  cmake_path(GET file FILENAME name)
+  file(CREATE_LINK ${file} ${package_dir}/${name} SYMBOLIC)
+endforeach()
+file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package_dir}/bin SYMBOLIC)
+
+nanobind_add_stub(tensorbus_python_stub
+  MODULE tensorbus._core
+  OUTPUT ${package_dir}/_core.pyi
+  PYTHON_PATH ${PROJECT_BINARY_DIR}/python
+  DEPENDS tensorbus_python)
+
+if(SKBUILD)
+  install(TARGETS tensorbus_python LIBRARY DESTINATION .)
+  install(FILES ${package_dir}/_core.pyi DESTINATION .)
+endif()

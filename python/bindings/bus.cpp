@@ -1,0 +1,202 @@
+#include <cstdint>
+#include <tensorbus/bus.hpp>
+#include <tensorbus/snapshot.hpp>
+
+#include "bindings.hpp"
+#include "interpreter.hpp"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace tensorbus::python {
+namespace {
+
+using Path = std::filesystem::path;
+using Seconds = std::optional<double>;
+using ProgressCallback = nb::typed<nb::callable, nb::object(std::uint64_t, std::uint64_t)>;
+
+Duration to_duration(Seconds seconds) { return seconds ? Duration(*seconds) : forever; }
+
+/// The result borrows the callback, so it can be copied and destroyed without the GIL.
+Progress to_progress(const std::optional<ProgressCallback>& callback) {
+  if (!callback) {
+    return {};
+  }
+  return [borrowed = nb::handle(*callback)](std::uint64_t done, std::uint64_t total) {
+    const nb::gil_scoped_acquire gil;
+    borrowed(done, total);
+  };
+}
+
+std::vector<std::string> names_of(const Snapshot& snapshot) {
+  std::vector<std::string> names;
+  names.reserve(snapshot.size());
+  for (const auto& [name, tensor] : snapshot) {
+    names.push_back(name);
+  }
+  return names;
+}
+
+void read_into(const Snapshot& snapshot, const Tensors& destinations, bool cast,
+               const std::optional<Stream>& stream) {
+  snapshot.read_into(destinations, {.cast = cast, .stream = stream});
+}
+
+void save(const Snapshot& snapshot, const Path& path,
+          const std::optional<ProgressCallback>& progress) {
+  snapshot.save(path, to_progress(progress));
+}
+
+Draft create(const Bus& bus, std::string_view name,
+             const std::map<std::string, std::pair<Shape, DType>>& described,
+             const PublishOptions& options) {
+  TensorSpecs specs;
+  for (const auto& [key, spec] : described) {
+    specs.emplace(key, TensorSpec{spec.first, spec.second});
+  }
+  return bus.create(name, specs,
+                    {.device = options.device.value_or(Device()),
+                     .persist = options.persist,
+                     .writable = options.writable,
+                     .metadata = options.metadata,
+                     .step = options.step,
+                     .stream = options.stream});
+}
+
+std::uint64_t load(const Bus& bus, std::string_view name, const Path& path,
+                   const PublishOptions& options, const std::optional<ProgressCallback>& progress) {
+  return bus.load(name, path,
+                  {.device = options.device.value_or(Device()),
+                   .persist = options.persist,
+                   .writable = options.writable,
+                   .metadata = options.metadata,
+                   .step = options.step,
+                   .progress = to_progress(progress)});
+}
+
+Snapshot open(const Bus& bus, std::string_view name, OpenOptions options, Seconds timeout) {
+  options.timeout = to_duration(timeout);
+  return bus.open(name, options);
+}
+
+Snapshot open_or_create(const Bus& bus, std::string_view name, nb::handle make,
+                        const OpenOptions& options, Seconds timeout) {
+  const auto make_with_gil = [make] {
+    const nb::gil_scoped_acquire gil;
+    make();
+  };
+  return bus.open_or_create(name, make_with_gil,
+                            {.writable = options.writable,
+                             .private_tensors = options.private_tensors,
+                             .private_all = options.private_all,
+                             .timeout = to_duration(timeout)});
+}
+
+void remove(const Bus& bus, std::string_view name, std::uint32_t after_readers, Seconds timeout) {
+  bus.remove(name, {.after_readers = after_readers, .timeout = to_duration(timeout)});
+}
+
+void bind_options(nb::module_& module) {
+  nb::class_<PublishOptions>(module, "PublishOptions")
+      .def(nb::init<>())
+      .def_rw("device", &PublishOptions::device)
+      .def_rw("copy", &PublishOptions::copy)
+      .def_rw("persist", &PublishOptions::persist)
+      .def_rw("writable", &PublishOptions::writable)
+      .def_rw("metadata", &PublishOptions::metadata)
+      .def_rw("step", &PublishOptions::step)
+      .def_rw("stream", &PublishOptions::stream);
+  nb::class_<OpenOptions>(module, "OpenOptions")
+      .def(nb::init<>())
+      .def_rw("version", &OpenOptions::version)
+      .def_rw("newer_than", &OpenOptions::newer_than)
+      .def_rw("writable", &OpenOptions::writable)
+      .def_rw("private_tensors", &OpenOptions::private_tensors)
+      .def_rw("private_all", &OpenOptions::private_all);
+}
+
+void bind_listings(nb::module_& module) {
+  nb::class_<Listing>(module, "Listing")
+      .def_ro("name", &Listing::name)
+      .def_ro("version", &Listing::version)
+      .def_ro("step", &Listing::step)
+      .def_ro("tensor_count", &Listing::tensor_count)
+      .def_ro("nbytes", &Listing::nbytes)
+      .def_ro("devices", &Listing::devices)
+      .def_ro("persist", &Listing::persist)
+      .def_ro("writable", &Listing::writable)
+      .def_ro("live", &Listing::live)
+      .def_ro("publisher_alive", &Listing::publisher_alive)
+      .def_ro("publisher_pid", &Listing::publisher_pid)
+      .def_ro("reader_pids", &Listing::reader_pids);
+  nb::class_<TensorInfo>(module, "TensorInfo")
+      .def_ro("name", &TensorInfo::name)
+      .def_ro("shape", &TensorInfo::shape)
+      .def_ro("dtype", &TensorInfo::dtype)
+      .def_ro("device", &TensorInfo::device)
+      .def_ro("nbytes", &TensorInfo::nbytes);
+  nb::class_<Description>(module, "Description")
+      .def_ro("listing", &Description::listing)
+      .def_ro("metadata", &Description::metadata)
+      .def_ro("tensors", &Description::tensors);
+}
+
+void bind_versions(nb::module_& module) {
+  nb::class_<Snapshot>(module, "Snapshot")
+      .def_prop_ro("name", &Snapshot::name)
+      .def_prop_ro("version", &Snapshot::version)
+      .def_prop_ro("step", &Snapshot::step)
+      .def_prop_ro("metadata", &Snapshot::metadata)
+      .def_prop_ro("live", &Snapshot::live)
+      .def_prop_ro("publisher_alive", &Snapshot::publisher_alive)
+      .def_prop_ro("size", &Snapshot::size)
+      .def("names", &names_of)
+      .def("contains", &Snapshot::contains, "name"_a)
+      // A copy, because a reference would keep the whole snapshot alive.
+      .def("tensor", &Snapshot::operator[], "name"_a, nb::rv_policy::copy)
+      .def("read_into", &read_into, "destinations"_a, "cast"_a, "stream"_a.none(), Blocking())
+      .def("save", &save, "path"_a, "progress"_a.none(), Blocking())
+      .def("torch_capsules", &torch_capsules, "names"_a,
+           nb::sig("def torch_capsules(self, names: collections.abc.Sequence[str])"
+                   " -> dict[str, object]"));
+  nb::class_<Draft>(module, "Draft")
+      .def("tensor", &Draft::operator[], "name"_a)
+      .def("commit", &Draft::commit, Blocking())
+      .def("abort", &Draft::abort, Blocking());
+}
+
+void bind_connection(nb::module_& module) {
+  nb::class_<Bus>(module, "Bus")
+      .def_prop_ro("directory", &Bus::directory)
+      .def("publish", &Bus::publish, "name"_a, "tensors"_a, "options"_a, Blocking())
+      .def("create", &create, "name"_a, "specs"_a, "options"_a, Blocking())
+      .def("load", &load, "name"_a, "path"_a, "options"_a, "progress"_a.none(), Blocking())
+      .def("open", &open, "name"_a, "options"_a, "timeout"_a.none(), Blocking())
+      .def("open_or_create", &open_or_create, "name"_a, "make"_a, "options"_a, "timeout"_a.none(),
+           Blocking())
+      .def("listings", &Bus::list, Blocking())
+      .def("describe", &Bus::describe, "name"_a, Blocking())
+      .def("remove", &remove, "name"_a, "after_readers"_a, "timeout"_a.none(), Blocking())
+      .def("close", &Bus::close, Blocking());
+  module.def(
+      "connect",
+      [](const Path& directory, Seconds timeout) { return Bus(directory, {to_duration(timeout)}); },
+      "directory"_a, "timeout"_a.none(), Blocking());
+  module.def(
+      "stop",
+      [](const Path& directory, Seconds timeout) {
+        return stop(directory, {to_duration(timeout)});
+      },
+      "directory"_a, "timeout"_a.none(), Blocking());
+}
+
+}  // namespace
+
+void bind_bus(nb::module_& module) {
+  bind_options(module);
+  bind_listings(module);
+  bind_versions(module);
+  bind_connection(module);
+}
+
+}  // namespace tensorbus::python

@@ -1,0 +1,231 @@
+"""The Bus class."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from . import _check, _core, _device, _dtype, _errors, _listing, _stream
+from ._draft import Draft
+from ._intake import Intake, Use
+from ._listing import Description, Listing
+from ._snapshot import Access, Snapshot
+
+
+class Bus:
+    """A set of names that processes share.
+
+    It is safe to use from many threads, reconnects in a forked child, and pickles as a reference.
+    Timeouts are in seconds, and None is for ever.
+    """
+
+    def __init__(
+        self, directory: _check.PathLike | None = None, timeout: float | None = 10
+    ) -> None:
+        """Connects, starting the keeper if need be. `timeout` covers that only.
+
+        The default directory is $TENSORBUS_DIR, else /tmp/tensorbus-UID.
+        """
+        self._native = _core.connect(_directory(directory), _check.timeout(timeout))
+
+    @property
+    def directory(self) -> Path:
+        """Processes that use the same directory see the same names."""
+        return self._native.directory
+
+    def publish(
+        self,
+        name: str,
+        tensors: Mapping[str, object],
+        device: object = None,
+        copy: bool = True,
+        persist: bool = False,
+        writable: bool = False,
+        metadata: Mapping[str, str] | None = None,
+        step: int | None = None,
+        stream: object = None,
+    ) -> int:
+        """Makes the tensors the name's next version, atomically, and returns its number.
+
+        Args:
+            tensors: DLPack or buffer objects, by name. Tied ones stay one storage.
+            device: Where the copy goes. By default each tensor stays on its own device.
+            copy: False shares the caller's own memory, or fails. Readers then see later writes.
+            persist: Keeps the name after this Bus closes or its process ends.
+            writable: Lets readers open it for writing.
+            stream: Where the tensors are being written. By default that is the current stream of
+                their framework; if they have none, all work on their devices is waited for.
+        """
+        name = _check.text(name, "name")
+        options = _version_options(device, persist, writable, metadata, step)
+        options.copy = bool(copy)
+        intake = Intake(stream)
+        taken = intake.take_named(
+            tensors, Use.COPY_FROM if copy else Use.SHARE, f'publish "{name}"'
+        )
+        options.stream = intake.stream_of_all_writes(options.device)
+        return self._native.publish(name, taken, options)
+
+    def create(
+        self,
+        name: str,
+        specs: Mapping[str, tuple[Sequence[int], object]],
+        device: object = "cpu",
+        persist: bool = False,
+        writable: bool = False,
+        metadata: Mapping[str, str] | None = None,
+        step: int | None = None,
+        stream: object = None,
+    ) -> Draft:
+        """Allocates a version, of unspecified contents, to be filled in place.
+
+        `specs` gives a (shape, dtype) for each name. The commit waits for `stream`, or by default
+        for all work on the device. The other options are those of `publish`.
+        """
+        name = _check.text(name, "name")
+        options = _version_options(device, persist, writable, metadata, step)
+        options.stream = _stream.parse(stream, options.device)
+        parsed = {key: _spec(name, key, spec) for key, spec in _check.named(specs, "specs").items()}
+        return Draft(self._native.create(name, parsed, options), name, parsed)
+
+    def load(
+        self,
+        name: str,
+        path: _check.PathLike,
+        device: object = "cpu",
+        persist: bool = True,
+        writable: bool = False,
+        metadata: Mapping[str, str] | None = None,
+        step: int | None = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> int:
+        """Publishes a safetensors file, or a folder of them, and returns the version.
+
+        `metadata` is added to the checkpoint's own. `progress(done, total)` is told of bytes, and
+        may raise to cancel. The other options are those of `publish`.
+        """
+        name = _check.text(name, "name")
+        _check.optional_callback(progress, "progress")
+        options = _version_options(device, persist, writable, metadata, step)
+        return self._native.load(name, _check.path(path, "path"), options, progress)
+
+    def open(
+        self,
+        name: str,
+        version: int | None = None,
+        newer_than: int | None = None,
+        writable: bool = False,
+        private: bool | Iterable[str] = (),
+        timeout: float | None = 0,
+    ) -> Snapshot:
+        """Maps the name's newest version.
+
+        Args:
+            version: Accepts exactly this version.
+            newer_than: Accepts only a later version than this.
+            writable: Writes reach every process. The publisher must have allowed it.
+            private: True, or the names of the tensors whose writes stay local: copy-on-write for
+                frozen host memory, else a copy.
+            timeout: 0 raises NotFound at once. Anything longer waits, then raises Timeout.
+        """
+        access = Access(bool(writable), _check.private(private))
+        options = _open_options(access)
+        options.version = _check.optional_integer(version, "version", _check.UINT64)
+        options.newer_than = _check.optional_integer(newer_than, "newer_than", _check.UINT64)
+        native = self._native.open(_check.text(name, "name"), options, _check.timeout(timeout))
+        return Snapshot(native, self, access)
+
+    def open_or_create(
+        self,
+        name: str,
+        make: Callable[[], object],
+        writable: bool = False,
+        private: bool | Iterable[str] = (),
+        timeout: float | None = None,
+    ) -> Snapshot:
+        """Opens the name. If it is absent, one of the racing processes first calls `make()`.
+
+        `make` must publish the name. The others wait for up to `timeout`; if that one dies or
+        raises, another takes over.
+        """
+        _check.callback(make, "make")
+        access = Access(bool(writable), _check.private(private))
+        native = self._native.open_or_create(
+            _check.text(name, "name"), make, _open_options(access), _check.timeout(timeout)
+        )
+        return Snapshot(native, self, access)
+
+    def list(self) -> builtins.list[Listing]:
+        """Every name on the bus."""
+        return [_listing.listing(native) for native in self._native.listings()]
+
+    def describe(self, name: str) -> Description:
+        """A name's listing, metadata and tensors, without opening it."""
+        return _listing.description(self._native.describe(_check.text(name, "name")))
+
+    def remove(self, name: str, after_readers: int = 0, timeout: float | None = None) -> None:
+        """Removes the name. Readers keep what they have opened.
+
+        With `after_readers`, it first waits until that many Bus objects have opened the version
+        and none still holds it. On Timeout the name stays.
+        """
+        readers = _check.integer(after_readers, "after_readers", _check.UINT32)
+        self._native.remove(_check.text(name, "name"), readers, _check.timeout(timeout))
+
+    def close(self) -> None:
+        """Ends the names that this Bus published without `persist`. Garbage collection does not."""
+        self._native.close()
+
+    def __enter__(self) -> Bus:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Bus, (str(self.directory),)
+
+    def __repr__(self) -> str:
+        return f"tensorbus.Bus({str(self.directory)!r})"
+
+
+def stop(directory: _check.PathLike | None = None, timeout: float | None = 10) -> bool:
+    """Removes every name and ends the keeper. Returns False if none was running."""
+    return _core.stop(_directory(directory), _check.timeout(timeout))
+
+
+def _directory(directory: object) -> str:
+    return "" if directory is None else _check.path(directory, "directory")
+
+
+def _version_options(
+    device: object, persist: bool, writable: bool, metadata: object, step: object
+) -> _core.PublishOptions:
+    options = _core.PublishOptions()
+    options.device = None if device is None else _device.parse(device)
+    options.persist = bool(persist)
+    options.writable = bool(writable)
+    options.metadata = _check.metadata(metadata)
+    options.step = _check.optional_integer(step, "step")
+    return options
+
+
+def _open_options(access: Access) -> _core.OpenOptions:
+    options = _core.OpenOptions()
+    options.writable = access.writable
+    if isinstance(access.private, bool):
+        options.private_all = access.private
+    else:
+        options.private_tensors = [*access.private]
+    return options
+
+
+def _spec(name: str, key: str, spec: Any) -> tuple[list[int], _core.DType]:
+    try:
+        if not isinstance(spec, tuple | list) or len(spec) != 2:
+            raise _check.wrong("its spec", 'a pair such as ((2, 3), "float32")', spec)
+        return _check.integers(spec[0], "shape"), _dtype.parse(spec[1])
+    except _errors.Error as error:
+        raise _errors.within(f'create "{name}": tensor "{key}"', error) from None

@@ -1,0 +1,137 @@
+"""The Snapshot class."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from . import _check, _core
+from ._errors import Closed, NotFound
+from ._intake import Intake, Use
+from ._tensor import Tensor
+
+if TYPE_CHECKING:
+    from ._bus import Bus
+
+
+class Access(NamedTuple):
+    """How a snapshot was opened, and so how its pickle opens it."""
+
+    writable: bool
+    private: bool | tuple[str, ...]
+
+
+class Snapshot(Mapping[str, Tensor]):
+    """One version of a name. Its tensors stay valid for as long as anything refers to them.
+
+    It pickles as a reference. Unpickling opens the same version in the same way, and raises
+    NotFound if that has since been replaced or removed.
+    """
+
+    def __init__(self, native: _core.Snapshot, bus: Bus, access: Access) -> None:
+        self._native: _core.Snapshot | None = native
+        self._bus = bus
+        self._access = access
+        self._name = native.name
+        self._version = native.version
+
+    def _opened(self) -> _core.Snapshot:
+        native = self._native
+        if native is None:
+            raise Closed(f'the snapshot of "{self._name}" has been closed; open it again')
+        return native
+
+    @property
+    def name(self) -> str:
+        """Its name on the bus."""
+        return self._name
+
+    @property
+    def version(self) -> int:
+        """A name's version only rises."""
+        return self._version
+
+    @property
+    def step(self) -> int | None:
+        """The publisher's own number for this version, if it gave one."""
+        return self._opened().step
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """A copy of the publisher's notes."""
+        return self._opened().metadata
+
+    @property
+    def live(self) -> bool:
+        """Whether another process may still write it. If not, it is frozen."""
+        return self._opened().live
+
+    @property
+    def publisher_alive(self) -> bool:
+        """False once the publisher has closed its Bus, exited or been killed."""
+        return self._opened().publisher_alive
+
+    def read_into(
+        self, dests: Mapping[str, object], cast: bool = False, stream: object = None
+    ) -> None:
+        """Copies the named tensors into the caller's memory. All is checked before a byte moves.
+
+        `cast` and `stream` are as for `copy`.
+        """
+        native = self._opened()
+        intake = Intake(stream)
+        destinations = intake.take_named(dests, Use.WRITE, f'read_into from "{self._name}"')
+        native.read_into(destinations, bool(cast), intake.stream_to_follow())
+
+    def save(
+        self, path: _check.PathLike, progress: Callable[[int, int], object] | None = None
+    ) -> None:
+        """Writes one safetensors file, atomically. A directory gets a model.safetensors.
+
+        `progress(done, total)` is told of bytes, and may raise to cancel.
+        """
+        _check.optional_callback(progress, "progress")
+        self._opened().save(_check.path(path, "path"), progress)
+
+    def close(self) -> None:
+        """Drops this object's own hold on the version. Tensors already taken stay valid."""
+        self._native = None
+
+    def __enter__(self) -> Snapshot:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getitem__(self, name: str) -> Tensor:
+        if not isinstance(name, str):
+            raise NotFound(f'"{self._name}" has no tensor {name!r}: its keys are names')
+        return Tensor(self._opened().tensor(_check.text(name, "a tensor's name")))
+
+    def __contains__(self, name: object) -> bool:
+        native = self._opened()
+        return isinstance(name, str) and native.contains(_check.text(name, "a tensor's name"))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._opened().names())
+
+    def __len__(self) -> int:
+        return self._opened().size
+
+    # Mapping would compare tensors, which have no equality.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __reduce__(self) -> tuple[object, ...]:
+        self._opened()
+        return _reopen, (self._bus, self._name, self._version, *self._access)
+
+    def __repr__(self) -> str:
+        state = "closed" if self._native is None else f"{len(self)} tensors"
+        return f"<tensorbus.Snapshot {self._name!r} version {self._version}, {state}>"
+
+
+def _reopen(
+    bus: Bus, name: str, version: int, writable: bool, private: bool | tuple[str, ...]
+) -> Snapshot:
+    return bus.open(name, version=version, writable=writable, private=private)

@@ -1,0 +1,69 @@
+"""Fixtures for all the Python tests. Each test has a bus of its own."""
+
+import functools
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import tensorbus as tb
+from support_sim import Sim
+from tensorbus.__main__ import command_path
+
+CUDA = pytest.param("cuda:0", marks=pytest.mark.gpu)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a CUDA device")
+    config.addinivalue_line("markers", "full: slow, or needs another framework")
+
+
+@functools.cache
+def _why_no_gpu():
+    for plugin in tb.plugins():
+        if plugin.name == "cuda":
+            return None if plugin.devices else plugin.problem or "no device"
+    return "there is no cuda plugin"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and _why_no_gpu():
+        pytest.skip(f"needs a CUDA device: {_why_no_gpu()}")
+
+
+@pytest.fixture
+def bus_dir(monkeypatch):
+    # Not under tmp_path, which can be longer than the path of a socket may be.
+    directory = Path(tempfile.mkdtemp(prefix="tensorbus-test-"))
+    monkeypatch.setenv("TENSORBUS_DIR", str(directory))
+    yield directory
+    if directory.exists():
+        tb.stop(directory)
+        shutil.rmtree(directory)
+
+
+@pytest.fixture
+def bus(bus_dir):
+    with tb.Bus(bus_dir) as connected:
+        yield connected
+
+
+@pytest.fixture(params=["cpu", "sim:0", CUDA])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(params=["sim:0", CUDA])
+def accelerator(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def command():
+    return command_path()
+
+
+@pytest.fixture(scope="session")
+def sim():
+    return Sim()

@@ -42,7 +42,8 @@ std::string quote(std::string_view bytes) {
   while (!bytes.empty() && result.size() < longest) {
     const std::size_t length = character_length(bytes);
     const auto lead = static_cast<unsigned char>(bytes[0]);
-    const bool c1_control = length == 2 && lead == 0xc2 && static_cast<unsigned char>(bytes[1]) < 0xa0;
+    const bool c1_control =
+        length == 2 && lead == 0xc2 && static_cast<unsigned char>(bytes[1]) < 0xa0;
     if (length == 0 || lead < 0x20 || lead == 0x7f || c1_control) {
       result += text("\\x{:02x}", lead);
       bytes.remove_prefix(1);

@@ -64,7 +64,8 @@ std::uint64_t Bus::publish(std::string_view name, const Tensors& tensors,
   });
 }
 
-Draft Bus::create(std::string_view name, const TensorSpecs& specs, const CreateOptions& options) const {
+Draft Bus::create(std::string_view name, const TensorSpecs& specs,
+                  const CreateOptions& options) const {
   return in_context("create", name, [&] {
     Terms terms = Terms::of(name, options);
     check_tensor_count(specs.size());
@@ -72,11 +73,12 @@ Draft Bus::create(std::string_view name, const TensorSpecs& specs, const CreateO
     for (const auto& spec : specs) {
       check_tensor_name(spec.first);
       in_context("tensor", spec.first, [&] {
-        arrangement.add(spec.first, spec.second.shape, spec.second.dtype, Backend::of(options.device));
+        arrangement.add(spec.first, spec.second.shape, spec.second.dtype,
+                        Backend::of(options.device));
       });
     }
-    auto staged = std::make_unique<Staged>(state_->session(), std::move(terms), std::move(arrangement),
-                                           Staged::Reuse::yes);
+    auto staged = std::make_unique<Staged>(state_->session(), std::move(terms),
+                                           std::move(arrangement), Staged::Reuse::yes);
     staged->expose(options.stream);
     return Draft(std::move(staged));
   });
@@ -91,8 +93,8 @@ Snapshot Bus::open(std::string_view name, const OpenOptions& options) const {
         {std::string(name), options.version, options.newer_than},
         options.timeout == Duration::zero() ? std::nullopt : std::optional(deadline));
     auto received = std::make_shared<Received>(session->client(), std::move(found));
-    const Snapshot shared(
-        std::make_shared<detail::Opened>(detail::Opened::map(std::move(received), options.writable)));
+    const Snapshot shared(std::make_shared<detail::Opened>(
+        detail::Opened::map(std::move(received), options.writable)));
     std::vector<std::string> names = options.private_tensors;
     if (options.private_all) {
       for (const auto& [tensor_name, tensor] : shared) names.push_back(tensor_name);
@@ -110,7 +112,8 @@ Snapshot Bus::open_or_create(std::string_view name, const std::function<void()>&
   const auto session = state_->session();
   const std::string key(name);
   in_context("open_or_create", name, [&] { check_name(name); });
-  for (std::optional<Deadline> slice;; slice = std::min(deadline, Deadline::after(interrupt_period))) {
+  for (std::optional<Deadline> slice;;
+       slice = std::min(deadline, Deadline::after(interrupt_period))) {
     if (exists(session->client(), key, slice)) {
       try {
         return open(name, opening);
@@ -147,9 +150,12 @@ Description Bus::describe(std::string_view name) const {
     check_name(name);
     auto found = state_->session()->client().open({.name = std::string(name), .peek = true}, {});
     const sync::Liveness publisher(found.descriptors[keeper::liveness_descriptor]);
-    Manifest manifest = Manifest::read(keeper::Ledger(found.descriptors[keeper::ledger_descriptor]).manifest());
-    Description description{listing_of(std::move(found.status), publisher.state() == sync::Life::alive),
-                            std::move(manifest.metadata), {}};
+    Manifest manifest =
+        Manifest::read(keeper::Ledger(found.descriptors[keeper::ledger_descriptor]).manifest());
+    Description description{
+        listing_of(std::move(found.status), publisher.state() == sync::Life::alive),
+        std::move(manifest.metadata),
+        {}};
     for (const TensorRecord& tensor : manifest.tensors) {
       description.tensors.push_back({tensor.name, tensor.geometry.shape, tensor.geometry.dtype,
                                      manifest.segments[tensor.segment].device,
@@ -169,7 +175,8 @@ void Bus::remove(std::string_view name, const RemoveOptions& options) const {
     const Deadline deadline = Deadline::after(options.timeout);
     const auto session = state_->session();
     const std::string key(name);
-    if (options.after_readers > 0 && !poll_until(deadline, [&] { return !session->is_lending(key); })) {
+    if (options.after_readers > 0 &&
+        !poll_until(deadline, [&] { return !session->is_lending(key); })) {
       fail<Timeout>("a reader still holds memory that was published under it with copy=False");
     }
     session->client().remove(key, options.after_readers, deadline);

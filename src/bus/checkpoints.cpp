@@ -34,7 +34,8 @@ fs::path file_to_save(fs::path path) {
   std::error_code reported_later;
   if (!path.has_filename()) fs::create_directories(path, reported_later);
   if (!path.has_filename() || fs::is_directory(path, reported_later)) path /= "model.safetensors";
-  if (const auto status = fs::status(path, reported_later); fs::exists(status) && !fs::is_regular_file(status)) {
+  if (const auto status = fs::status(path, reported_later);
+      fs::exists(status) && !fs::is_regular_file(status)) {
     fail<InvalidArgument>("{} is not a regular file", quote_path(path));
   }
   return path;
@@ -42,7 +43,8 @@ fs::path file_to_save(fs::path path) {
 
 }  // namespace
 
-std::uint64_t Bus::load(std::string_view name, const fs::path& path, const LoadOptions& options) const {
+std::uint64_t Bus::load(std::string_view name, const fs::path& path,
+                        const LoadOptions& options) const {
   return in_context("load", name, [&] {
     Terms terms = Terms::of(name, options);
     formats::Checkpoint checkpoint = formats::open_checkpoint(path);
@@ -62,11 +64,13 @@ std::uint64_t Bus::load(std::string_view name, const fs::path& path, const LoadO
     detail::Staged staged(state_->session(), std::move(terms), std::move(arrangement),
                           detail::Staged::Reuse::no);
     for (std::size_t index = 0; index < ranges.size(); ++index) {
-      ranges[index].destination = {&backend, staged.bases()[0] + staged.arrangement().records()[index].offset};
+      ranges[index].destination = {
+          &backend, staged.bases()[0] + staged.arrangement().records()[index].offset};
     }
     read_files(ranges, options.progress);
     if (stamps != stamps_of(checkpoint)) {
-      fail<Corrupt>("{} changed while it was being read; load it once it is whole", quote_path(path));
+      fail<Corrupt>("{} changed while it was being read; load it once it is whole",
+                    quote_path(path));
     }
     return staged.commit();
   });
@@ -76,14 +80,16 @@ void Snapshot::save(const fs::path& path, const Progress& progress) const {
   in_context("save", name(), [&] {
     formats::Header header{metadata(), {}};
     for (const auto& [tensor_name, tensor] : tensors()) {
-      header.tensors.push_back({tensor_name, tensor.dtype(), View::of(tensor).geometry.shape, 0, tensor.nbytes()});
+      header.tensors.push_back(
+          {tensor_name, tensor.dtype(), View::of(tensor).geometry.shape, 0, tensor.nbytes()});
     }
     const std::string leading = formats::lay_out(header);
     std::vector<Transfer> transfers;
     for (const formats::StoredTensor& stored : header.tensors) {
       const View& view = View::of((*this)[stored.name]);
       const Geometry packed = Geometry::contiguous(view.geometry.shape, view.geometry.dtype);
-      transfers.push_back(Transfer::between({&host_backend()}, packed, view.place(), view.geometry));
+      transfers.push_back(
+          Transfer::between({&host_backend()}, packed, view.place(), view.geometry));
     }
     wait_until_written(tensors(), std::nullopt);
     os::AtomicFile file(file_to_save(path), 0666);

@@ -11,7 +11,8 @@ BusState::BusState(const std::filesystem::path& directory, Duration connect_time
       session_(std::make_shared<Publisher>(directory_, connect_timeout)) {}
 
 std::shared_ptr<Publisher> BusState::session() {
-  for (std::shared_ptr<Publisher> fresh;; fresh = std::make_shared<Publisher>(directory_, connect_timeout_)) {
+  for (std::shared_ptr<Publisher> fresh;;
+       fresh = std::make_shared<Publisher>(directory_, connect_timeout_)) {
     const os::ProcessLock lock;
     if (!session_) fail<Closed>("the Bus is closed");
     if (fresh && !birthplace_.is_this_process()) {

@@ -61,7 +61,8 @@ fs::path path_of(std::string_view name) {
 os::Descriptor open_record(const fs::path& path) {
   os::Descriptor file = os::open_file(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
   const struct stat status = os::status_of(file.get());
-  if (status.st_uid != ::geteuid()) fail<PermissionDenied>("the record belongs to user {}", status.st_uid);
+  if (status.st_uid != ::geteuid())
+    fail<PermissionDenied>("the record belongs to user {}", status.st_uid);
   if (status.st_size != record_bytes) {
     fail<Corrupt>("it has {} bytes, and a record has {}", status.st_size, record_bytes);
   }
@@ -81,7 +82,8 @@ os::Descriptor write_record(const fs::path& path, const IpcHandle& handle) {
   os::write_at(file.get(), 0, encode(ExportRecord{0, handle}));
   static_cast<void>(os::try_lock_byte(file.get(), 0, os::LockMode::exclusive));
   remove_if_abandoned(path);
-  if (::linkat(AT_FDCWD, os::path_of(file.get()).c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0) {
+  if (::linkat(AT_FDCWD, os::path_of(file.get()).c_str(), AT_FDCWD, path.c_str(),
+               AT_SYMLINK_FOLLOW) == 0) {
     return file;
   }
   if (errno != EEXIST) fail_system("cannot create the record");
@@ -90,19 +92,24 @@ os::Descriptor write_record(const fs::path& path, const IpcHandle& handle) {
 
 }  // namespace
 
-void set_data_ipc(const Tensor& tensor, std::string_view name, const std::optional<Stream>& stream) {
+void set_data_ipc(const Tensor& tensor, std::string_view name,
+                  const std::optional<Stream>& stream) {
   in_context("set_data_ipc", name, [&] {
     const fs::path path = path_of(name);
     const View& view = View::of(tensor);
     if (tensor.device().is_host() || tensor.size() == 0 || !tensor.is_contiguous()) {
-      fail<InvalidArgument>("the record can describe only a contiguous GPU tensor that is not empty");
+      fail<InvalidArgument>(
+          "the record can describe only a contiguous GPU tensor that is not empty");
     }
     Exported memory(*view.storage->backend, view.data);
     const std::optional<IpcHandle> handle = memory.share().handle;
-    if (!handle) fail<Unsupported>("the record can describe only memory from cudaMalloc; use Bus.publish");
+    if (!handle)
+      fail<Unsupported>("the record can describe only memory from cudaMalloc; use Bus.publish");
     if (view.data != memory.base()) {
-      fail<Unsupported>("the tensor starts {} bytes into its allocation, and the record holds no "
-                        "offset; give it an allocation of its own, or use Bus.publish", view.data - memory.base());
+      fail<Unsupported>(
+          "the tensor starts {} bytes into its allocation, and the record holds no "
+          "offset; give it an allocation of its own, or use Bus.publish",
+          view.data - memory.base());
     }
     wait_until_written({{"", tensor}}, stream);
     Written written{tensor, std::move(memory), write_record(path, *handle)};
@@ -116,17 +123,22 @@ Tensor share_external_data(std::string_view name, const Shape& shape, DType dtyp
   return in_context("share_external_data", name, [&] {
     Geometry geometry = Geometry::contiguous(shape, dtype);
     geometry.check();
-    if (device.is_host()) fail<InvalidArgument>("a record names GPU memory, so the device cannot be cpu");
-    const auto record = decode<ExportRecord>(os::read_text_at(open_record(path_of(name)).get(), 0, record_bytes));
+    if (device.is_host())
+      fail<InvalidArgument>("a record names GPU memory, so the device cannot be cpu");
+    const auto record =
+        decode<ExportRecord>(os::read_text_at(open_record(path_of(name)).get(), 0, record_bytes));
     if (record.handle == IpcHandle{}) fail<Corrupt>("its writer has not yet filled the record in");
     Backend& backend = Backend::of(device);
-    const auto segment = Segment::open({&backend, geometry.nbytes(), {}, record.handle}, TB_ACCESS_WRITE);
+    const auto segment =
+        Segment::open({&backend, geometry.nbytes(), {}, record.handle}, TB_ACCESS_WRITE);
     const Residence found = residence_of(segment->address());
-    if (found.base != nullptr && geometry.nbytes() > found.base + found.bytes - segment->address()) {
+    if (found.base != nullptr &&
+        geometry.nbytes() > found.base + found.bytes - segment->address()) {
       fail<InvalidArgument>("{} {} takes {} bytes, and the allocation has {}", dtype.name(),
                             show_list(shape), geometry.nbytes(), found.bytes);
     }
-    return View{Storage::mapped(backend, true, segment), segment->address(), std::move(geometry)}.tensor();
+    return View{Storage::mapped(backend, true, segment), segment->address(), std::move(geometry)}
+        .tensor();
   });
 }
 

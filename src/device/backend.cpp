@@ -53,8 +53,10 @@ void Backend::enter(bool entry_exists) {
     used_.store(true, std::memory_order_release);
   }
   if (!usable_here()) {
-    fail<Unsupported>("{} was used before this process was forked, and cannot be used after; start "
-                      "workers with the spawn method", name_);
+    fail<Unsupported>(
+        "{} was used before this process was forked, and cannot be used after; start "
+        "workers with the spawn method",
+        name_);
   }
 }
 

@@ -84,7 +84,8 @@ tb_status map(std::int32_t, void* address, std::uint64_t bytes, std::int32_t des
   return guarded([&] {
     os::check_mappable(descriptor, static_cast<std::int64_t>(bytes));
     // Through a read-only description, not even mprotect can make a reader's mapping writable.
-    const os::Descriptor file = os::reopen(descriptor, access == TB_ACCESS_WRITE ? O_RDWR : O_RDONLY);
+    const os::Descriptor file =
+        os::reopen(descriptor, access == TB_ACCESS_WRITE ? O_RDWR : O_RDONLY);
     const int protection = access == TB_ACCESS_READ ? PROT_READ : PROT_READ | PROT_WRITE;
     const int sharing = access == TB_ACCESS_COPY_ON_WRITE ? MAP_PRIVATE : MAP_SHARED;
     checked_mmap(address, bytes, protection, sharing | MAP_FIXED, file.get());
@@ -92,8 +93,9 @@ tb_status map(std::int32_t, void* address, std::uint64_t bytes, std::int32_t des
 }
 
 tb_status unmap(std::int32_t, void* address, std::uint64_t bytes) {
-  return guarded(
-      [&] { checked_mmap(address, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1); });
+  return guarded([&] {
+    checked_mmap(address, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1);
+  });
 }
 
 template <class... Arguments>

@@ -101,9 +101,11 @@ Backend& find_backend(std::string_view name, const Uuid& uuid) {
   for (Backend* backend : plugin.backends()) {
     if (backend->uuid() == uuid) return *backend;
   }
-  fail<Unsupported>("it is on the device with UUID {} ({} to its publisher), which is not visible "
-                    "here: {}", show_uuid(uuid), quote(name),
-                    plugin.problem().empty() ? "check which devices this process is given" : plugin.problem());
+  fail<Unsupported>(
+      "it is on the device with UUID {} ({} to its publisher), which is not visible "
+      "here: {}",
+      show_uuid(uuid), quote(name),
+      plugin.problem().empty() ? "check which devices this process is given" : plugin.problem());
 }
 
 Residence residence_of(const void* address) {
@@ -140,7 +142,8 @@ Residence residence_of(DlpackDevice device) {
 std::vector<PluginStatus> plugins() {
   std::vector<PluginStatus> statuses{{"cpu", {}, {Device()}, {}}};
   for (Plugin* plugin : all_plugins()) {
-    PluginStatus& status = statuses.emplace_back(PluginStatus{plugin->type(), plugin->path(), {}, {}});
+    PluginStatus& status =
+        statuses.emplace_back(PluginStatus{plugin->type(), plugin->path(), {}, {}});
     if (const Plugin& chosen = plugin_for(plugin->type()); plugin->loaded() && &chosen != plugin) {
       status.problem = text("{} takes its place", quote_path(chosen.path()));
       continue;

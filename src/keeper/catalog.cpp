@@ -13,7 +13,8 @@ Catalog::Catalog(const std::filesystem::path& journal, std::function<void(const 
     : journal_(journal),
       on_retired_(std::move(on_retired)),
       grace_(Deadline::after(std::chrono::seconds(1))) {
-  for (const auto& [name, history] : journal_.names()) awaited_ += history.fate == Fate::current ? 1 : 0;
+  for (const auto& [name, history] : journal_.names())
+    awaited_ += history.fate == Fate::current ? 1 : 0;
 }
 
 const Version* Catalog::find(const std::string& name) {
@@ -33,16 +34,19 @@ std::string Catalog::absence(std::string_view name) const {
     case Fate::bus_stopped: return "it went when the bus was stopped";
     case Fate::publisher_closed:
     case Fate::publisher_ended:
-      return text("it went when its publisher (process {}) {}; publish with persist=True to keep it",
-                  last->publisher_pid,
-                  last->fate == Fate::publisher_closed ? "closed its Bus" : "exited or died");
-    default: return "it was lost when the keeper died, as no process held it; load or publish it again";
+      return text(
+          "it went when its publisher (process {}) {}; publish with persist=True to keep it",
+          last->publisher_pid,
+          last->fate == Fate::publisher_closed ? "closed its Bus" : "exited or died");
+    default:
+      return "it was lost when the keeper died, as no process held it; load or publish it again";
   }
 }
 
 Version Catalog::adopt(Entry entry, const os::Descriptors& descriptors) {
   check_name(entry.name);
-  if (descriptors.size() < first_memory_descriptor) fail<Corrupt>("a version came without its ledger");
+  if (descriptors.size() < first_memory_descriptor)
+    fail<Corrupt>("a version came without its ledger");
   Ledger ledger = Ledger(descriptors[ledger_descriptor]).reopen();
   auto publisher = publishers_[entry.publisher].lock();
   if (!publisher) {
@@ -50,7 +54,10 @@ Version Catalog::adopt(Entry entry, const os::Descriptors& descriptors) {
     publisher = std::make_shared<sync::Liveness>(descriptors[liveness_descriptor]);
     publishers_[entry.publisher] = publisher;
   }
-  return {std::move(entry), 0, std::move(ledger), std::move(publisher),
+  return {std::move(entry),
+          0,
+          std::move(ledger),
+          std::move(publisher),
           {descriptors.begin() + first_memory_descriptor, descriptors.end()}};
 }
 
@@ -102,13 +109,15 @@ void Catalog::retire(Versions::iterator version, os::SharedDescriptor after) {
   };
   auto node = versions_.extract(version);
   on_retired_(node.mapped().entry);
-  os::release_soon(std::make_shared<Closing>(Closing{std::move(after), std::move(node.mapped().memory)}));
+  os::release_soon(
+      std::make_shared<Closing>(Closing{std::move(after), std::move(node.mapped().memory)}));
 }
 
 void Catalog::remove(const std::string& name, std::uint64_t request, os::SharedDescriptor after) {
   const History last = *history(name);
   journal_.record(name, {last.version, request, Fate::removed, last.publisher_pid});
-  if (const auto found = versions_.find(name); found != versions_.end()) retire(found, std::move(after));
+  if (const auto found = versions_.find(name); found != versions_.end())
+    retire(found, std::move(after));
 }
 
 // A name that ends by itself ends even if the disk is full. The next keeper then finds it orphaned.
@@ -141,7 +150,8 @@ void Catalog::end_all() {
 
 bool Catalog::awaits(std::string_view name) const {
   const History* last = history(name);
-  return awaits_any() && last != nullptr && last->fate == Fate::current && !versions_.contains(name);
+  return awaits_any() && last != nullptr && last->fate == Fate::current &&
+         !versions_.contains(name);
 }
 
 void Catalog::end_grace() {

@@ -33,7 +33,8 @@ Client::Client(std::filesystem::path directory, Duration connect_timeout)
 }
 
 void Client::check_open() const {
-  if (!birthplace_.is_this_process()) fail<Closed>("it belongs to the process that forked this one");
+  if (!birthplace_.is_this_process())
+    fail<Closed>("it belongs to the process that forked this one");
   if (closed_) fail<Closed>("the Bus is closed");
 }
 
@@ -81,7 +82,8 @@ void Client::give_back(Connection connection) {
 Frame Client::call(const std::function<Frame()>& request, Deadline wait) {
   for (int attempt = 1;; ++attempt) {
     Connection connection = borrow();
-    const Deadline deadline = wait == Deadline::never() ? wait : Deadline::after(wait.remaining() + patience);
+    const Deadline deadline =
+        wait == Deadline::never() ? wait : Deadline::after(wait.remaining() + patience);
     try {
       auto reply = connection.exchange(request(), deadline, [this] { check_open(); });
       if (!reply) fail_unanswered();
@@ -127,7 +129,8 @@ Client::Found Client::open(Open request, std::optional<Deadline> deadline) {
   };
   Frame reply = call(ask, deadline.value_or(Deadline::after(0s)));
   Found found{reply.as<Status>(), std::move(reply.descriptors)};
-  if (found.descriptors.size() < first_memory_descriptor) fail<Corrupt>("it came without its ledger");
+  if (found.descriptors.size() < first_memory_descriptor)
+    fail<Corrupt>("it came without its ledger");
   return found;
 }
 
@@ -144,13 +147,15 @@ void Client::remove(const std::string& name, std::uint32_t after_readers, Deadli
     return removed.done;
   });
   if (!removed.done) {
-    fail<Timeout>("{} of {} readers have opened it, and processes {} still hold it", removed.readers,
-                  after_readers,
-                  show_list(std::vector<std::int64_t>(removed.reader_pids.begin(), removed.reader_pids.end())));
+    fail<Timeout>("{} of {} readers have opened it, and processes {} still hold it",
+                  removed.readers, after_readers,
+                  show_list(std::vector<std::int64_t>(removed.reader_pids.begin(),
+                                                      removed.reader_pids.end())));
   }
   // So that the caller can allocate as much again at once.
   for (const auto& freed : reply.descriptors) {
-    static_cast<void>(os::wait_for(freed->get(), POLLIN, std::min(deadline, Deadline::after(patience))));
+    static_cast<void>(
+        os::wait_for(freed->get(), POLLIN, std::min(deadline, Deadline::after(patience))));
   }
 }
 

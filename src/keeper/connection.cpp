@@ -43,7 +43,8 @@ void Frame::expect(Kind expected) const {
 void Connection::queue(Frame frame) {
   const std::span descriptors(frame.descriptors);
   output_.push_back({encode(Header{static_cast<std::uint32_t>(frame.body.size()), frame.kind,
-                                   static_cast<std::uint16_t>(descriptors.size())}), {}});
+                                   static_cast<std::uint16_t>(descriptors.size())}),
+                     {}});
   for (std::size_t first = 0; first < descriptors.size(); first += os::descriptors_per_send) {
     const auto batch =
         descriptors.subspan(first, std::min(os::descriptors_per_send, descriptors.size() - first));
@@ -57,8 +58,8 @@ void Connection::queue(Frame frame) {
 bool Connection::flush() {
   while (!output_.empty()) {
     Chunk& chunk = output_.front();
-    const std::size_t count =
-        os::send_some(socket(), std::string_view(chunk.bytes).substr(chunk.sent), chunk.descriptors);
+    const std::size_t count = os::send_some(
+        socket(), std::string_view(chunk.bytes).substr(chunk.sent), chunk.descriptors);
     if (count == 0) return false;
     chunk.descriptors.clear();
     chunk.sent += count;
@@ -73,7 +74,8 @@ bool Connection::fill(std::size_t bytes) {
     const std::span room(buffer.data(), std::min(buffer.size(), bytes - input_.size()));
     const std::size_t count = os::receive_some(socket(), room, input_descriptors_);
     if (count == 0) return false;
-    if (input_descriptors_.size() > most_descriptors) fail<Corrupt>("a message has too many descriptors");
+    if (input_descriptors_.size() > most_descriptors)
+      fail<Corrupt>("a message has too many descriptors");
     input_.append(buffer.data(), count);
   }
   return true;
@@ -83,22 +85,26 @@ std::optional<Frame> Connection::receive() {
   if (!fill(header_bytes)) return std::nullopt;
   const auto header = decode<Header>(input_);
   if (header.body_bytes > largest_body_ || header.descriptors > most_descriptors) {
-    fail<Corrupt>("a message claims {} bytes and {} descriptors", header.body_bytes, header.descriptors);
+    fail<Corrupt>("a message claims {} bytes and {} descriptors", header.body_bytes,
+                  header.descriptors);
   }
   const std::size_t body_start = header_bytes + batches_of(header.descriptors);
   if (!fill(body_start + header.body_bytes)) return std::nullopt;
-  Frame frame{header.kind, input_.substr(body_start),
+  Frame frame{header.kind,
+              input_.substr(body_start),
               {input_descriptors_.begin(), input_descriptors_.end()}};
   input_ = {};
   input_descriptors_.clear();
   frame.truncated = std::erase(frame.descriptors, nullptr) > 0;
   if (!frame.truncated && frame.descriptors.size() != header.descriptors) {
-    fail<Corrupt>("a message has {} of its {} descriptors", frame.descriptors.size(), header.descriptors);
+    fail<Corrupt>("a message has {} of its {} descriptors", frame.descriptors.size(),
+                  header.descriptors);
   }
   return frame;
 }
 
-std::optional<Frame> Connection::exchange(Frame request, Deadline deadline, const std::function<void()>& check) {
+std::optional<Frame> Connection::exchange(Frame request, Deadline deadline,
+                                          const std::function<void()>& check) {
   queue(std::move(request));
   while (!flush()) {
     if (!os::wait_for(socket(), POLLOUT, deadline)) return std::nullopt;

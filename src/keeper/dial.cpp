@@ -35,10 +35,13 @@ pid_t spawn(std::string program, std::string directory, int report) {
   ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
   const std::array<char*, 3> arguments{program.data(), directory.data(), nullptr};
   pid_t pid = 0;
-  const int code = ::posix_spawn(&pid, program.c_str(), &files, &attributes, arguments.data(), environ);
+  const int code =
+      ::posix_spawn(&pid, program.c_str(), &files, &attributes, arguments.data(), environ);
   ::posix_spawnattr_destroy(&attributes);
   ::posix_spawn_file_actions_destroy(&files);
-  if (code != 0) fail<Error>("cannot start the keeper {}: {}", quote(program), std::generic_category().message(code));
+  if (code != 0)
+    fail<Error>("cannot start the keeper {}: {}", quote(program),
+                std::generic_category().message(code));
   return pid;
 }
 
@@ -55,15 +58,18 @@ std::string read_to_end(int pipe, Deadline deadline) {
 }  // namespace
 
 void fail_unanswered() {
-  fail<Timeout>("the keeper does not answer; its process id is in the bus's keeper.pid, and it may "
-                "be stopped");
+  fail<Timeout>(
+      "the keeper does not answer; its process id is in the bus's keeper.pid, and it may "
+      "be stopped");
 }
 
-std::optional<Connection> dial(const Directory& directory, const Hello& hello, Deadline deadline) try {
+std::optional<Connection> dial(const Directory& directory, const Hello& hello,
+                               Deadline deadline) try {
   os::Descriptor socket = os::connect_to(directory.socket());
   if (!socket) return std::nullopt;
   if (const uid_t user = os::peer_user(socket.get()); user != ::geteuid()) {
-    fail<PermissionDenied>("its keeper runs as user {}, and this process as user {}", user, ::geteuid());
+    fail<PermissionDenied>("its keeper runs as user {}, and this process as user {}", user,
+                           ::geteuid());
   }
   Connection connection(std::move(socket), largest_reply);
   const auto reply = connection.exchange(Frame::of(hello), deadline);

@@ -26,13 +26,16 @@ namespace {
 void create_private(const fs::path& path) {
   std::error_code reported_below;
   fs::create_directories(path.parent_path(), reported_below);
-  if (::mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) fail_system("cannot create its directory");
+  if (::mkdir(path.c_str(), 0700) != 0 && errno != EEXIST)
+    fail_system("cannot create its directory");
 }
 
 void check_owner(const struct stat& status) {
   if (status.st_uid == ::geteuid()) return;
-  fail<PermissionDenied>("it belongs to user {}, and this process runs as user {}; set "
-                         "TENSORBUS_DIR to a directory of your own", status.st_uid, ::geteuid());
+  fail<PermissionDenied>(
+      "it belongs to user {}, and this process runs as user {}; set "
+      "TENSORBUS_DIR to a directory of your own",
+      status.st_uid, ::geteuid());
 }
 
 }  // namespace
@@ -60,8 +63,10 @@ Directory::Directory(const fs::path& path, IfAbsent if_absent) {
   status = os::status_of(descriptor_.get());
   check_owner(status);
   if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
-    fail<PermissionDenied>("other users can write to its directory (mode {:o}); run chmod 700 on it, "
-                           "or name a new directory inside it", status.st_mode & 07777U);
+    fail<PermissionDenied>(
+        "other users can write to its directory (mode {:o}); run chmod 700 on it, "
+        "or name a new directory inside it",
+        status.st_mode & 07777U);
   }
 }
 
@@ -73,7 +78,8 @@ bool Directory::has_socket() const {
 
 bool Directory::try_lock() const {
   if (::flock(descriptor_.get(), LOCK_EX | LOCK_NB) == 0) return true;
-  if (errno != EWOULDBLOCK) fail_system("cannot lock its directory, which must be on a local file system");
+  if (errno != EWOULDBLOCK)
+    fail_system("cannot lock its directory, which must be on a local file system");
   return false;
 }
 

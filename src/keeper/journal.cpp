@@ -63,7 +63,8 @@ void Journal::read() {
   if (bytes.empty()) return;
   Decoder decoder(bytes);
   if (!bytes.starts_with(encode(magic))) {
-    fail<Corrupt>("its file \"journal\" is not a bus's journal; move it away, or use another directory");
+    fail<Corrupt>(
+        "its file \"journal\" is not a bus's journal; move it away, or use another directory");
   }
   const auto preamble = decoder.next<Preamble>();
   if (preamble.format != format) {

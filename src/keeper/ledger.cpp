@@ -48,7 +48,8 @@ void Ledger::write_manifest(std::string_view manifest) const {
 
 std::string Ledger::manifest() const {
   const std::int64_t bytes = os::size_of(file_->get()) - manifest_at;
-  if (bytes > std::int64_t{limits::manifest_bytes}) fail<Corrupt>("its manifest has {} bytes", bytes);
+  if (bytes > std::int64_t{limits::manifest_bytes})
+    fail<Corrupt>("its manifest has {} bytes", bytes);
   return os::read_text_at(file_->get(), manifest_at, bytes);
 }
 

@@ -20,7 +20,8 @@ Listener::Listener(const std::filesystem::path& path)
   if (!directory_.try_lock()) {
     std::string pid = "unknown";
     std::ifstream(directory_.file("keeper.pid")) >> pid;
-    fail<AlreadyExists>("a keeper is already running (process {}); end it with tensorbus stop", pid);
+    fail<AlreadyExists>("a keeper is already running (process {}); end it with tensorbus stop",
+                        pid);
   }
   os::AtomicFile pid(directory_.file("keeper.pid"), 0600);
   os::write_at(pid.get(), 0, text("{}\n", ::getpid()));
@@ -37,7 +38,8 @@ void Listener::listen() {
   const std::filesystem::path fresh = directory_.file("socket.new");
   ::unlink(fresh.c_str());
   socket_ = os::listen_at(fresh);
-  if (::chmod(fresh.c_str(), 0600) != 0 || ::rename(fresh.c_str(), directory_.socket().c_str()) != 0) {
+  if (::chmod(fresh.c_str(), 0600) != 0 ||
+      ::rename(fresh.c_str(), directory_.socket().c_str()) != 0) {
     fail_system("cannot create the bus's socket");
   }
 }

@@ -25,7 +25,8 @@ std::optional<Frame> hand_over(const Version& version, const Hello& client, bool
   // The pin is taken here and travels with the reply, so a version is never unpinned between being
   // found and being mapped. A closing publisher marks itself, then looks for pins; this does the
   // reverse, so one of the two sees the other.
-  os::Descriptors descriptors{version.ledger.pin_for_reader(client.pid), version.publisher->descriptor()};
+  os::Descriptors descriptors{version.ledger.pin_for_reader(client.pid),
+                              version.publisher->descriptor()};
   if (version.orphaned()) return std::nullopt;
   descriptors.insert(descriptors.end(), version.memory.begin(), version.memory.end());
   version.ledger.add_reader(client.session);
@@ -36,7 +37,8 @@ std::optional<Frame> answer_open(Catalog& catalog, const Hello& client, const Op
                                  Deadline deadline) {
   const Version* version = catalog.find(open.name);
   if (version == nullptr && catalog.awaits(open.name)) return std::nullopt;
-  const auto reason = version != nullptr ? mismatch(open, version->number) : catalog.absence(open.name);
+  const auto reason =
+      version != nullptr ? mismatch(open, version->number) : catalog.absence(open.name);
   if (!reason) {
     auto reply = hand_over(*version, client, open.peek);
     return reply ? reply : answer_open(catalog, client, open, deadline);
@@ -56,7 +58,8 @@ std::optional<Frame> answer_list(Catalog& catalog) {
   Listed listed;
   for (const auto& [name, version] : catalog.versions()) {
     listed.names.push_back({version.entry, version.number, version.ledger.reader_pids()});
-    if (version.publisher->state() == sync::Life::alive) listed.alive.push_back(version.entry.publisher);
+    if (version.publisher->state() == sync::Life::alive)
+      listed.alive.push_back(version.entry.publisher);
   }
   return Frame::of(listed);
 }

@@ -80,7 +80,8 @@ class Server : Immovable {
 
   void serve_events() {
     std::array<epoll_event, 64> events{};
-    const int count = ::epoll_wait(poller_.get(), events.data(), events.size(), milliseconds_to_wait());
+    const int count =
+        ::epoll_wait(poller_.get(), events.data(), events.size(), milliseconds_to_wait());
     if (count < 0 && errno != EINTR) fail_system("epoll_wait");
     if (count < 0) return check_interrupt();
     for (const epoll_event& event : std::span(events.data(), static_cast<std::size_t>(count))) {
@@ -142,7 +143,9 @@ class Server : Immovable {
     } else {
       waiting_.erase(socket);
     }
-    const std::uint32_t events = peer.connection.has_output() ? EPOLLOUT : peer.request ? 0U : EPOLLIN;
+    const std::uint32_t events = peer.connection.has_output() ? EPOLLOUT
+                                 : peer.request               ? 0U
+                                                              : EPOLLIN;
     if (std::exchange(peer.events, events) != events) watch(EPOLL_CTL_MOD, socket, events);
   }
 
@@ -164,7 +167,8 @@ class Server : Immovable {
       return peer.connection.queue(Frame::of(Failure{
           ErrorKind::unsupported,
           text("its keeper (tensorbus {}) speaks protocol {} and this client speaks {}; use one "
-               "release for both, or another directory", version(), protocol_version, protocol)}));
+               "release for both, or another directory",
+               version(), protocol_version, protocol)}));
     }
     const Hello& hello = peer.hello.emplace(frame.as<Hello>());
     if (hello.watching) watchers_[hello.session] = peer.connection.socket();
@@ -173,7 +177,8 @@ class Server : Immovable {
 
   void restore(Peer& peer, const Frame& frame) try {
     const Entry entry = frame.as<Restore>().entry;
-    if (!catalog_.restore(entry, frame.descriptors)) peer.connection.queue(Frame::of(Retired{entry.id}));
+    if (!catalog_.restore(entry, frame.descriptors))
+      peer.connection.queue(Frame::of(Retired{entry.id}));
   } catch (const Error& error) {
     log(error.what());  // dropping the client would only make it offer the same again
   }

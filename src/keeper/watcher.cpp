@@ -30,7 +30,8 @@ std::optional<Directory> running_bus(const std::filesystem::path& path) try {
 
 }  // namespace
 
-std::shared_ptr<Watcher> Watcher::start(const std::filesystem::path& directory, const Hello& hello) {
+std::shared_ptr<Watcher> Watcher::start(const std::filesystem::path& directory,
+                                        const Hello& hello) {
   auto watcher = std::make_shared<Watcher>(directory, hello);
   auto started = std::make_shared<std::promise<void>>();
   std::future<void> alive = started->get_future();

@@ -43,7 +43,8 @@ void move_pieces(const std::vector<Piece>& pieces, std::int64_t total, int threa
   os::run_workers(pieces.size(), threads, [&](os::Tasks& tasks) {
     Lanes lanes;
     while (const auto index = tasks.next()) {
-      if (const std::int64_t bytes = done += move(pieces[*index], lanes); bytes < total) report(bytes);
+      if (const std::int64_t bytes = done += move(pieces[*index], lanes); bytes < total)
+        report(bytes);
     }
     lanes.finish();
   });
@@ -74,7 +75,8 @@ std::int64_t move_staged(const Transfer& piece, Lanes& lanes) {
 std::int64_t read_piece(const FileRange& piece, Lanes& lanes) {
   Backend& backend = *piece.destination.backend;
   const Place buffer = backend.is_host() ? piece.destination : lanes.to(backend).next_buffer();
-  os::read_at(piece.descriptor, piece.offset, {buffer.address, static_cast<std::size_t>(piece.bytes)});
+  os::read_at(piece.descriptor, piece.offset,
+              {buffer.address, static_cast<std::size_t>(piece.bytes)});
   if (!backend.is_host()) lanes.to(backend).upload({piece.destination, buffer, {}, piece.bytes});
   return piece.bytes;
 }
@@ -120,7 +122,8 @@ void read_files(std::span<const FileRange> ranges, const Progress& progress) {
   std::int64_t total = 0;
   for (const FileRange& range : ranges) {
     for (std::int64_t at = 0; at < range.bytes; at += Lane::piece_bytes()) {
-      pieces.push_back({range.descriptor, range.offset + at,
+      pieces.push_back({range.descriptor,
+                        range.offset + at,
                         std::min(Lane::piece_bytes(), range.bytes - at),
                         {range.destination.backend, range.destination.address + at}});
     }

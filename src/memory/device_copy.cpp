@@ -29,7 +29,8 @@ const CopyKernel& copy_kernel(Backend& backend) {
   const std::scoped_lock lock(kernel.mutex);
   if (kernel.handle != nullptr || !kernel.absence.empty()) return kernel;
   try {
-    kernel.handle = kernel.module.emplace(backend, kernels::strided_copy_source).kernel("tb_strided_copy");
+    kernel.handle =
+        kernel.module.emplace(backend, kernels::strided_copy_source).kernel("tb_strided_copy");
   } catch (const Unsupported& error) {
     kernel.absence = error.what();
     log(text("strided copies will go row by row, which is slow: {}", kernel.absence));
@@ -38,7 +39,8 @@ const CopyKernel& copy_kernel(Backend& backend) {
 }
 
 /// The widest access, up to 16 bytes, that every address of the transfer is aligned for.
-std::int64_t alignment_of(const Transfer& transfer, Place Transfer::*place, std::int64_t Axis::*stride) {
+std::int64_t alignment_of(const Transfer& transfer, Place Transfer::* place,
+                          std::int64_t Axis::* stride) {
   std::int64_t bits = 16 | reinterpret_cast<std::intptr_t>((transfer.*place).address);
   for (const Axis& axis : transfer.axes) bits |= axis.*stride;
   return bits & -bits;

@@ -8,8 +8,10 @@ namespace tensorbus {
 namespace {
 
 [[noreturn]] void refuse(std::string_view reason) {
-  fail<Unsupported>("{}; publish it with copy=True, or allocate it with tensorbus.empty or, on a "
-                    "GPU, tensorbus.torch.memory_pool", reason);
+  fail<Unsupported>(
+      "{}; publish it with copy=True, or allocate it with tensorbus.empty or, on a "
+      "GPU, tensorbus.torch.memory_pool",
+      reason);
 }
 
 }  // namespace
@@ -57,7 +59,8 @@ void Exported::ask_plugin(Backend& backend, std::byte* address) {
 
 void Exported::extend_to(const std::byte* end) {
   while (this->end() < end) {
-    if (share_.handle || share_.backend->is_host()) refuse("it runs past the end of its allocation");
+    if (share_.handle || share_.backend->is_host())
+      refuse("it runs past the end of its allocation");
     const Exported next(*share_.backend, this->end());
     if (next.share_.handle || next.base_ != this->end()) refuse("it spans unlike allocations");
     share_.parts.insert(share_.parts.end(), next.share_.parts.begin(), next.share_.parts.end());

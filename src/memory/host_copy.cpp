@@ -92,7 +92,8 @@ template <class Move>
 void walk(std::span<const Axis> axes, std::byte* to, const std::byte* from, Move move) {
   if (axes.size() <= 2) {
     constexpr Axis once{1, 0, 0};
-    walk_plane(axes.size() == 2 ? axes[0] : once, axes.empty() ? once : axes.back(), to, from, move);
+    walk_plane(axes.size() == 2 ? axes[0] : once, axes.empty() ? once : axes.back(), to, from,
+               move);
     return;
   }
   for (std::int64_t index = 0; index < axes[0].length; ++index) {
@@ -101,7 +102,8 @@ void walk(std::span<const Axis> axes, std::byte* to, const std::byte* from, Move
 }
 
 template <std::size_t Bytes>
-constexpr auto move_fixed = [](std::byte* to, const std::byte* from) { std::memcpy(to, from, Bytes); };
+constexpr auto move_fixed =
+    [](std::byte* to, const std::byte* from) { std::memcpy(to, from, Bytes); };
 
 void copy_piece(const Transfer& transfer, bool uncached) {
   const auto run = static_cast<std::size_t>(transfer.run);

@@ -49,13 +49,16 @@ void populate(std::byte* address, std::int64_t bytes) {
   constexpr std::int64_t piece = 2 * mebibyte;
   constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, from Linux 5.14
   ::madvise(address, as_size(bytes), MADV_HUGEPAGE);
-  os::for_each_task(as_size(divide_up(bytes, piece)), os::threads_for(bytes), [&](std::size_t index) {
-    const std::int64_t begin = static_cast<std::int64_t>(index) * piece;
-    const std::int64_t end = std::min(begin + piece, bytes);
-    if (::madvise(address + begin, as_size(end - begin), populate_write) == 0) return;
-    if (errno != EINVAL) fail_system("cannot allocate shared memory", ENOMEM);
-    for (std::int64_t at = begin; at < end; at += os::page_bytes()) address[at] = {};
-  });
+  os::for_each_task(as_size(divide_up(bytes, piece)), os::threads_for(bytes),
+                    [&](std::size_t index) {
+                      const std::int64_t begin = static_cast<std::int64_t>(index) * piece;
+                      const std::int64_t end = std::min(begin + piece, bytes);
+                      if (::madvise(address + begin, as_size(end - begin), populate_write) == 0)
+                        return;
+                      if (errno != EINVAL) fail_system("cannot allocate shared memory", ENOMEM);
+                      for (std::int64_t at = begin; at < end; at += os::page_bytes())
+                        address[at] = {};
+                    });
 }
 
 }  // namespace
@@ -65,8 +68,8 @@ std::shared_ptr<Segment> Segment::allocate(Backend& backend, std::int64_t bytes)
     fail<Unsupported>("{} has no memory that processes can share", backend.name());
   }
   bytes = round_up(std::max<std::int64_t>(bytes, 1), backend.granularity());
-  auto segment = open({&backend, bytes, {{os::share(create_shared(backend, bytes)), bytes}}},
-                      TB_ACCESS_WRITE);
+  auto segment =
+      open({&backend, bytes, {{os::share(create_shared(backend, bytes)), bytes}}}, TB_ACCESS_WRITE);
   if (backend.is_host()) populate(segment->address_, bytes);
   return segment;
 }
@@ -110,7 +113,8 @@ Segment::~Segment() {
   {
     const os::ProcessLock lock;
     auto& table = segments_by_address();
-    if (const auto at = table.find(address_); at != table.end() && at->second.expired()) table.erase(at);
+    if (const auto at = table.find(address_); at != table.end() && at->second.expired())
+      table.erase(at);
   }
   Backend& backend = *share_.backend;
   if (opened_handle_) backend.release(&tb_plugin::close_handle, address_);
@@ -139,7 +143,8 @@ void Segment::open_handle(const IpcHandle& handle) {
   {
     const os::ProcessLock lock;
     const auto own = own_handles().find(handle);
-    if (const auto base = own == own_handles().end() ? nullptr : own->second.lock()) address_ = *base;
+    if (const auto base = own == own_handles().end() ? nullptr : own->second.lock())
+      address_ = *base;
   }
   if (address_ != nullptr && share_.backend->usable_here()) return;
   tb_ipc_handle raw{};
@@ -163,7 +168,8 @@ void Segment::inherit(bool inherited) noexcept {
 void Segment::forbid_reuse() const {
   if (!may_reuse()) return;
   const int file = share_.parts.front().descriptor->get();
-  if (::fcntl(file, F_ADD_SEALS, F_SEAL_SEAL) != 0 && may_reuse()) fail_system("cannot seal a memfd");
+  if (::fcntl(file, F_ADD_SEALS, F_SEAL_SEAL) != 0 && may_reuse())
+    fail_system("cannot seal a memfd");
 }
 
 bool Segment::may_reuse() const noexcept {

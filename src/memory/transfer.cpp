@@ -24,7 +24,9 @@ Conversion conversion_between(DType to, DType from) {
                     to.name());
 }
 
-constexpr std::int64_t width_of(std::uint32_t format) { return format == TB_FORMAT_FLOAT32 ? 4 : 2; }
+constexpr std::int64_t width_of(std::uint32_t format) {
+  return format == TB_FORMAT_FLOAT32 ? 4 : 2;
+}
 
 /// Joins the axes that continue each other, and folds those that continue the run into it.
 void merge_axes(Transfer& transfer) {
@@ -58,7 +60,7 @@ void bits_to_bytes(Transfer& transfer, DType dtype) {
 }
 
 /// Gives one side of the transfer the strides of a buffer with no gaps.
-void pack_side(Transfer& transfer, std::int64_t Axis::*side, std::int64_t unit) {
+void pack_side(Transfer& transfer, std::int64_t Axis::* side, std::int64_t unit) {
   std::int64_t stride = transfer.run * unit;
   for (auto axis = transfer.axes.rbegin(); axis != transfer.axes.rend(); ++axis) {
     (*axis).*side = stride;
@@ -118,7 +120,8 @@ void Transfer::split(std::int64_t most_bytes, std::vector<Transfer>& pieces) con
   const Axis outer = axes.empty() ? Axis{run, destination_unit(), source_unit()} : axes.front();
   const std::int64_t step = most_bytes / (source_bytes() / outer.length);
   if (step == 0) {
-    for (std::int64_t index = 0; index < outer.length; ++index) row(index).split(most_bytes, pieces);
+    for (std::int64_t index = 0; index < outer.length; ++index)
+      row(index).split(most_bytes, pieces);
     return;
   }
   for (std::int64_t index = 0; index < outer.length; index += step) {

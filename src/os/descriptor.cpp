@@ -10,7 +10,8 @@
 namespace tensorbus::os {
 namespace {
 
-// The owner of each open descriptor, by number. Never destroyed: threads outlive static destructors.
+// The owner of each open descriptor, by number. Never destroyed: threads outlive static
+// destructors.
 std::vector<Descriptor*>* owners = nullptr;
 
 Descriptor*& owner_of(int number) {

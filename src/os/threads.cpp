@@ -49,7 +49,8 @@ std::thread start_thread(const char* name, std::function<void()> body) try {
 int threads_for(std::int64_t bytes) {
   const std::int64_t worthwhile = bytes / (2 * mebibyte);
   if (worthwhile <= 1) return 1;
-  const std::int64_t most = count_setting("TENSORBUS_THREADS").value_or(std::min(usable_cores(), 16));
+  const std::int64_t most =
+      count_setting("TENSORBUS_THREADS").value_or(std::min(usable_cores(), 16));
   return static_cast<int>(std::min({worthwhile, most, std::int64_t{1024}}));
 }
 

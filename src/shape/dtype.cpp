@@ -16,20 +16,30 @@ struct Family {
 
 /// By DLPack's type code.
 constexpr std::array<Family, 18> families{{
-    {"int", 0},           {"uint", 0},
-    {"float", 0},         {"opaque", 0},
-    {"bfloat16", 16},     {"complex", 0},
-    {"bool", 8},          {"float8_e3m4", 8},
-    {"float8_e4m3", 8},   {"float8_e4m3b11fnuz", 8},
-    {"float8_e4m3fn", 8}, {"float8_e4m3fnuz", 8},
-    {"float8_e5m2", 8},   {"float8_e5m2fnuz", 8},
-    {"float8_e8m0fnu", 8}, {"float6_e2m3fn", 6},
-    {"float6_e3m2fn", 6}, {"float4_e2m1fn", 4},
+    {"int", 0},
+    {"uint", 0},
+    {"float", 0},
+    {"opaque", 0},
+    {"bfloat16", 16},
+    {"complex", 0},
+    {"bool", 8},
+    {"float8_e3m4", 8},
+    {"float8_e4m3", 8},
+    {"float8_e4m3b11fnuz", 8},
+    {"float8_e4m3fn", 8},
+    {"float8_e4m3fnuz", 8},
+    {"float8_e5m2", 8},
+    {"float8_e5m2fnuz", 8},
+    {"float8_e8m0fnu", 8},
+    {"float6_e2m3fn", 6},
+    {"float6_e3m2fn", 6},
+    {"float4_e2m1fn", 4},
 }};
 
 bool is_valid(DType dtype) noexcept {
   const auto code = static_cast<std::size_t>(dtype.code);
-  if (code >= families.size() || dtype.lanes == 0 || (dtype.padded && dtype.bits >= 8)) return false;
+  if (code >= families.size() || dtype.lanes == 0 || (dtype.padded && dtype.bits >= 8))
+    return false;
   if (const std::uint8_t bits = families[code].bits; bits != 0) return dtype.bits == bits;
   const bool real = dtype.code == DType::Code::floating;
   const int narrowest = dtype.code == DType::Code::complex ? 32 : real ? 16 : 1;
@@ -71,8 +81,10 @@ DType DType::parse(std::string_view name) {
     const bool whole = family.bits == 0 ? read_number(width, dtype.bits) : width.empty();
     if (whole && is_valid(dtype)) return dtype;
   }
-  fail<InvalidArgument>("unknown dtype {}; use a name such as float32, bfloat16, int64, bool or "
-                        "float8_e4m3fn", quote(name));
+  fail<InvalidArgument>(
+      "unknown dtype {}; use a name such as float32, bfloat16, int64, bool or "
+      "float8_e4m3fn",
+      quote(name));
 }
 
 std::string DType::name() const {

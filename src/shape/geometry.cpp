@@ -66,7 +66,9 @@ std::int64_t Geometry::size() const noexcept {
   return count;
 }
 
-std::int64_t Geometry::nbytes() const noexcept { return divide_up(size() * dtype.element_bits(), 8); }
+std::int64_t Geometry::nbytes() const noexcept {
+  return divide_up(size() * dtype.element_bits(), 8);
+}
 
 Extent Geometry::extent() const {
   if (size() == 0) return {};

@@ -20,14 +20,18 @@ struct Block {
   std::vector<const NamedView*> members{};
 
   [[nodiscard]] bool meets(const NamedView& tensor) const noexcept {
-    return first->storage->backend == tensor.backend() && begin <= tensor.begin && tensor.begin < end;
+    return first->storage->backend == tensor.backend() && begin <= tensor.begin &&
+           tensor.begin < end;
   }
 
   /// Where to start it, past an aligned address, so that its widest elements stay aligned.
   [[nodiscard]] std::int64_t misalignment() const {
-    const auto width = [](const NamedView* member) { return member->view->geometry.dtype.element_bits(); };
+    const auto width = [](const NamedView* member) {
+      return member->view->geometry.dtype.element_bits();
+    };
     const NamedView* widest = *std::ranges::max_element(members, {}, width);
-    const auto bytes = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(width(widest) / 8)));
+    const auto bytes =
+        static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(width(widest) / 8)));
     return (bytes - (widest->begin - begin) % bytes) % bytes;
   }
 };
@@ -53,8 +57,8 @@ std::vector<const NamedView*> join_blocks(const std::vector<NamedView>& tensors,
   for (const NamedView& tensor : tensors) {
     const bool empty = tensor.begin == tensor.end;
     if (!empty && tensor.view->geometry.is_dense()) continue;
-    while (block != blocks.end() &&
-           std::pair(block->first->storage->backend, block->end) <= std::pair(tensor.backend(), tensor.begin)) {
+    while (block != blocks.end() && std::pair(block->first->storage->backend, block->end) <=
+                                        std::pair(tensor.backend(), tensor.begin)) {
       ++block;
     }
     const bool forwards = tensor.begin == tensor.view->data;
@@ -97,9 +101,11 @@ Arrangement::Arrangement(const Tensors& tensors, const std::optional<Device>& de
   }
   for (const NamedView* tensor : packed) {
     const View& view = *tensor->view;
-    if (copies_.empty() || !copies_.back().source.same_as(view)) copies_.push_back(place(view, target(view)));
+    if (copies_.empty() || !copies_.back().source.same_as(view))
+      copies_.push_back(place(view, target(view)));
     records_.push_back({*tensor->name, copies_.back().region, copies_.back().offset,
-                        Geometry::contiguous(view.geometry.shape, view.geometry.dtype), view.layout});
+                        Geometry::contiguous(view.geometry.shape, view.geometry.dtype),
+                        view.layout});
   }
 }
 
@@ -128,12 +134,15 @@ Arrangement::Copy Arrangement::place(View source, Backend& target, std::int64_t 
   return {std::move(source), index, offset};
 }
 
-void Arrangement::fill(std::span<std::byte* const> bases, const std::optional<Stream>& stream) const {
+void Arrangement::fill(std::span<std::byte* const> bases,
+                       const std::optional<Stream>& stream) const {
   CopyBatch batch({.stream = stream});
   for (const Copy& copy : copies_) {
     const Geometry& geometry = copy.source.geometry;
-    const auto storage = std::make_shared<Storage>(Storage{.backend = regions_[copy.region].backend, .writable = true});
-    batch.add({storage, bases[copy.region] + copy.offset, Geometry::contiguous(geometry.shape, geometry.dtype)},
+    const auto storage = std::make_shared<Storage>(
+        Storage{.backend = regions_[copy.region].backend, .writable = true});
+    batch.add({storage, bases[copy.region] + copy.offset,
+               Geometry::contiguous(geometry.shape, geometry.dtype)},
               copy.source);
   }
   batch.run();

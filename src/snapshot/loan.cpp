@@ -21,19 +21,22 @@ void check_lendable(const View& view, const Terms& terms, const std::optional<De
                           view.storage->backend->name(), device->name());
   }
   if (terms.writable && !view.storage->writable) {
-    fail<PermissionDenied>("it is read-only, so it cannot be published as writable with copy=False");
+    fail<PermissionDenied>(
+        "it is read-only, so it cannot be published as writable with copy=False");
   }
 }
 
 /// Finds or exports the memory around a tensor. Tensors come in address order.
-const Exported& export_around(const NamedView& tensor, std::vector<Exported>& memory, bool persist) {
+const Exported& export_around(const NamedView& tensor, std::vector<Exported>& memory,
+                              bool persist) {
   const bool known = !memory.empty() && memory.back().share().backend == tensor.backend() &&
                      tensor.begin < memory.back().end();
   if (!known) memory.emplace_back(*tensor.backend(), tensor.begin);
   memory.back().extend_to(tensor.end);
   if (persist && memory.back().share().handle) {
-    fail<Unsupported>("its memory, such as cudaMalloc's, dies with this process and cannot persist; "
-                      "publish a copy, or allocate it with tensorbus.empty or tensorbus.torch.memory_pool");
+    fail<Unsupported>(
+        "its memory, such as cudaMalloc's, dies with this process and cannot persist; "
+        "publish a copy, or allocate it with tensorbus.empty or tensorbus.torch.memory_pool");
   }
   return memory.back();
 }
@@ -42,8 +45,9 @@ const Exported& export_around(const NamedView& tensor, std::vector<Exported>& me
 void add_empty(const NamedView& tensor, Contents& contents) {
   auto share = std::ranges::find(contents.shares, tensor.backend(), &Share::backend);
   if (share == contents.shares.end()) share = contents.shares.insert(share, {tensor.backend()});
-  contents.tensors.push_back({*tensor.name, static_cast<std::uint32_t>(share - contents.shares.begin()),
-                              0, tensor.view->geometry, tensor.view->layout});
+  contents.tensors.push_back({*tensor.name,
+                              static_cast<std::uint32_t>(share - contents.shares.begin()), 0,
+                              tensor.view->geometry, tensor.view->layout});
 }
 
 Contents describe(Lent& lent, const Terms& terms, const std::optional<Device>& device) {
@@ -79,9 +83,10 @@ std::uint64_t publish_in_place(Publisher& publisher, const Terms& terms, const T
   Contents contents = describe(*lent, terms, device);
   const auto ledger = keeper::Ledger::create();
   publisher.note_loan(terms.name, ledger);
-  contents.attachment = std::shared_ptr<const void>(nullptr, [ledger, lent = std::move(lent)](const void*) mutable {
-    os::release_when([ledger] { return !ledger.pinned(); }, std::move(lent));
-  });
+  contents.attachment =
+      std::shared_ptr<const void>(nullptr, [ledger, lent = std::move(lent)](const void*) mutable {
+        os::release_when([ledger] { return !ledger.pinned(); }, std::move(lent));
+      });
   return publisher.commit(terms, ledger, std::move(contents));
 }
 

@@ -10,7 +10,8 @@
 namespace tensorbus {
 namespace {
 
-std::vector<Share> shares_of(const Manifest& manifest, std::span<const os::SharedDescriptor> memory) {
+std::vector<Share> shares_of(const Manifest& manifest,
+                             std::span<const os::SharedDescriptor> memory) {
   std::vector<Share> shares;
   for (const SegmentRecord& record : manifest.segments) {
     Share share{&find_backend(record.device, record.uuid), record.bytes, {}, record.handle};
@@ -61,8 +62,10 @@ void copy_privately(const Tensors& sources, Tensors& tensors) {
   }
   arrangement.fill(bases, std::nullopt);
   for (const TensorRecord& record : arrangement.records()) {
-    tensors.at(record.name) = View{View::of(regions[record.segment]).storage,
-                                   bases[record.segment] + record.offset, record.geometry, record.layout}.tensor();
+    tensors.at(record.name) =
+        View{View::of(regions[record.segment]).storage, bases[record.segment] + record.offset,
+             record.geometry, record.layout}
+            .tensor();
   }
 }
 
@@ -71,13 +74,16 @@ void copy_privately(const Tensors& sources, Tensors& tensors) {
 Received::Received(keeper::Client& client, keeper::Client::Found found)
     : version(found.status.version),
       summary(decode<Summary>(found.status.entry.summary)),
-      manifest(Manifest::read(keeper::Ledger(found.descriptors[keeper::ledger_descriptor]).manifest())),
+      manifest(
+          Manifest::read(keeper::Ledger(found.descriptors[keeper::ledger_descriptor]).manifest())),
       publisher(found.descriptors[keeper::liveness_descriptor]),
-      shares(shares_of(manifest, std::span(found.descriptors).subspan(keeper::first_memory_descriptor))),
+      shares(shares_of(manifest,
+                       std::span(found.descriptors).subspan(keeper::first_memory_descriptor))),
       hold(std::make_shared<Hold>()) {
   hold->watcher = client.watcher();
-  hold->pin.emplace(found.descriptors[keeper::ledger_descriptor],
-                    std::ranges::any_of(shares, [](const Share& share) { return share.backend->is_host(); }));
+  hold->pin.emplace(
+      found.descriptors[keeper::ledger_descriptor],
+      std::ranges::any_of(shares, [](const Share& share) { return share.backend->is_host(); }));
   hold->holding = {std::move(found.status.entry), std::move(found.descriptors)};
   hold->watcher->add_reading({hold, &hold->holding});
 }
@@ -86,8 +92,9 @@ namespace detail {
 
 Opened Opened::map(std::shared_ptr<const Received> received, bool writable) {
   if (writable && !received->summary.writable) {
-    fail<PermissionDenied>("it was not published with writable=True; open it with private= to write "
-                           "to it locally");
+    fail<PermissionDenied>(
+        "it was not published with writable=True; open it with private= to write "
+        "to it locally");
   }
   Opened opened{std::move(received)};
   Mapper mapper(*opened.received, writable ? TB_ACCESS_WRITE : TB_ACCESS_READ);

@@ -34,9 +34,10 @@ void check_tensor_name(std::string_view name) {
   in_context("tensor", name, [&] { check_name(name); });
 }
 
-std::uint64_t Publisher::commit(const Terms& terms, const keeper::Ledger& ledger, Contents contents) {
-  Summary summary{terms.step, contents.tensors.size(), contents.nbytes, {}, terms.writable,
-                  contents.live || terms.writable};
+std::uint64_t Publisher::commit(const Terms& terms, const keeper::Ledger& ledger,
+                                Contents contents) {
+  Summary summary{terms.step, contents.tensors.size(), contents.nbytes,
+                  {},         terms.writable,          contents.live || terms.writable};
   Manifest manifest{.metadata = terms.metadata, .tensors = std::move(contents.tensors)};
   std::ranges::sort(manifest.tensors, {}, &TensorRecord::name);
   os::Descriptors descriptors{ledger.descriptor()};

@@ -23,11 +23,16 @@ bool overlap(const NamedView& earlier, const NamedView& later) {
 
 }  // namespace
 
-Snapshot::Snapshot(std::shared_ptr<const detail::Opened> opened) noexcept : opened_(std::move(opened)) {}
+Snapshot::Snapshot(std::shared_ptr<const detail::Opened> opened) noexcept
+    : opened_(std::move(opened)) {}
 
-const std::string& Snapshot::name() const noexcept { return opened_->received->hold->holding.entry.name; }
+const std::string& Snapshot::name() const noexcept {
+  return opened_->received->hold->holding.entry.name;
+}
 std::uint64_t Snapshot::version() const noexcept { return opened_->received->version; }
-std::optional<std::int64_t> Snapshot::step() const noexcept { return opened_->received->summary.step; }
+std::optional<std::int64_t> Snapshot::step() const noexcept {
+  return opened_->received->summary.step;
+}
 const Metadata& Snapshot::metadata() const noexcept { return opened_->received->manifest.metadata; }
 bool Snapshot::live() const noexcept { return opened_->received->summary.live; }
 const Tensors& Snapshot::tensors() const noexcept { return opened_->tensors; }
@@ -46,16 +51,20 @@ void Snapshot::read_into(const Tensors& destinations, const CopyOptions& options
   in_context("read_into", name(), [&] {
     CopyBatch batch(options);
     const NamedView* furthest = nullptr;
-    for (const std::vector<NamedView> views = in_address_order(destinations); const NamedView& to : views) {
+    for (const std::vector<NamedView> views = in_address_order(destinations);
+         const NamedView& to : views) {
       const View& from = View::of((*this)[*to.name]);
       in_context("tensor", *to.name, [&] { batch.add(*to.view, from); });
       if (to.begin == to.end) continue;
       if (furthest != nullptr && overlap(*furthest, to) &&
           !agree(*to.view, from, *furthest->view, View::of((*this)[*furthest->name]))) {
-        fail<InvalidArgument>("the destinations {} and {} overlap, and their sources are not tied; "
-                              "pass only one of them", quote(*furthest->name), quote(*to.name));
+        fail<InvalidArgument>(
+            "the destinations {} and {} overlap, and their sources are not tied; "
+            "pass only one of them",
+            quote(*furthest->name), quote(*to.name));
       }
-      if (furthest == nullptr || furthest->backend() != to.backend() || to.end > furthest->end) furthest = &to;
+      if (furthest == nullptr || furthest->backend() != to.backend() || to.end > furthest->end)
+        furthest = &to;
     }
     batch.run();
   });

@@ -4,7 +4,8 @@
 
 #include "os/mapping.hpp"
 
-// In each method, what is dropped is declared before the lock, and so is freed after it is released.
+// In each method, what is dropped is declared before the lock, and so is freed after it is
+// released.
 
 namespace tensorbus {
 namespace {
@@ -18,12 +19,11 @@ std::shared_ptr<Segment> Spares::take(std::int64_t bytes) {
   std::vector<Used> unpinned;
   {
     const os::ProcessLock lock;
-    if (used_.empty()) return nullptr;
-    const auto newest = std::prev(used_.end());
-    const auto first = std::stable_partition(used_.begin(), newest,
-                                             [](const Used& used) { return used.ledger.pinned(); });
-    unpinned.assign(first, newest);
-    used_.erase(first, newest);
+    const auto first = std::stable_partition(used_.begin(), used_.end(), [this](const Used& used) {
+      return used.position >= replaced_ || used.ledger.pinned();
+    });
+    unpinned.assign(first, used_.end());
+    used_.erase(first, used_.end());
   }
   for (const Used& used : unpinned) {
     const std::int64_t room = used.segment->share().bytes;
@@ -34,11 +34,16 @@ std::shared_ptr<Segment> Spares::take(std::int64_t bytes) {
   return nullptr;
 }
 
-void Spares::add(std::shared_ptr<Segment> segment, keeper::Ledger ledger, std::uint64_t version) {
+std::uint64_t Spares::added() const {
+  const os::ProcessLock lock;
+  return added_;
+}
+
+void Spares::add(std::shared_ptr<Segment> segment, keeper::Ledger ledger, std::uint64_t replaced) {
   std::optional<Used> dropped;
   const os::ProcessLock lock;
-  used_.push_back({std::move(segment), std::move(ledger), version});
-  std::ranges::sort(used_, {}, &Used::version);
+  used_.push_back({std::move(segment), std::move(ledger), added_++});
+  replaced_ = std::max(replaced_, replaced);
   if (used_.size() <= most_kept) return;
   dropped = std::move(used_.front());
   used_.erase(used_.begin());

@@ -26,8 +26,11 @@ class Exposure : Immovable {
 
 namespace detail {
 
-Staged::Staged(std::shared_ptr<Publisher> publisher, Terms terms, Arrangement arrangement, Reuse reuse)
-    : publisher_(std::move(publisher)), terms_(std::move(terms)), arrangement_(std::move(arrangement)) {
+Staged::Staged(std::shared_ptr<Publisher> publisher, Terms terms, Arrangement arrangement,
+               Reuse reuse)
+    : publisher_(std::move(publisher)),
+      terms_(std::move(terms)),
+      arrangement_(std::move(arrangement)) {
   publisher_->client().check_open();
   for (const auto& [backend, bytes] : arrangement_.regions()) {
     std::shared_ptr<Segment> segment;
@@ -47,10 +50,12 @@ Staged::Staged(std::shared_ptr<Publisher> publisher, Terms terms, Arrangement ar
 void Staged::expose(std::optional<Stream> stream) {
   stream_ = std::move(stream);
   if (segments_.empty()) return;
-  const auto storage = Storage::mapped(*arrangement_.regions()[0].backend, true,
-                                       segments_[0] ? std::make_shared<Exposure>(segments_[0], ledger_) : nullptr);
+  const auto storage =
+      Storage::mapped(*arrangement_.regions()[0].backend, true,
+                      segments_[0] ? std::make_shared<Exposure>(segments_[0], ledger_) : nullptr);
   for (const TensorRecord& record : arrangement_.records()) {
-    tensors_.emplace(record.name, View{storage, bases_[0] + record.offset, record.geometry}.tensor());
+    tensors_.emplace(record.name,
+                     View{storage, bases_[0] + record.offset, record.geometry}.tensor());
   }
 }
 
@@ -70,11 +75,12 @@ std::uint64_t Staged::commit() {
     contents.shares.push_back(segments_[index] ? segments_[index]->share()
                                                : Share{arrangement_.regions()[index].backend});
   }
+  const std::uint64_t replaced = spares_ ? spares_->added() : 0;
   const std::uint64_t version = publisher_->commit(terms_, ledger_, std::move(contents));
   committed_ = true;
   for (auto& segment : std::exchange(segments_, {})) {
     if (spares_ && segment && segment->share().backend->is_host()) {
-      spares_->add(std::move(segment), ledger_, version);
+      spares_->add(std::move(segment), ledger_, replaced);
     }
   }
   spares_.reset();
@@ -90,7 +96,8 @@ Draft::~Draft() = default;
 
 detail::Staged& Draft::staged() const {
   if (staged_) return *staged_;
-  fail<Closed>("the draft has been committed or aborted; take its tensors before that, or open its name");
+  fail<Closed>(
+      "the draft has been committed or aborted; take its tensors before that, or open its name");
 }
 
 const Tensors& Draft::tensors() const { return staged().tensors(); }
@@ -104,7 +111,8 @@ Tensor Draft::operator[](std::string_view name) const {
 std::uint64_t Draft::commit() {
   if (staged().committed()) fail<Closed>("the draft has been committed");
   std::unique_ptr<detail::Staged> staged = std::move(staged_);
-  const std::uint64_t version = in_context("commit", staged->terms().name, [&] { return staged->commit(); });
+  const std::uint64_t version =
+      in_context("commit", staged->terms().name, [&] { return staged->commit(); });
   if (staged->terms().writable) staged_ = std::move(staged);
   return version;
 }

@@ -49,7 +49,8 @@ void CopyBatch::note(const View& view, bool written) {
 }
 
 bool CopyBatch::overwrites_a_source() {
-  std::ranges::sort(ranges_, {}, [](const Range& range) { return std::pair(range.backend, range.begin); });
+  std::ranges::sort(ranges_, {},
+                    [](const Range& range) { return std::pair(range.backend, range.begin); });
   std::array<std::byte*, 2> reach{};  // of what is read, and of what is written
   const Backend* backend = nullptr;
   for (const Range& range : ranges_) {

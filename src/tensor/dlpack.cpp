@@ -57,8 +57,9 @@ Strides strides_for_export(const Geometry& geometry) {
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
     if (strides[axis] >= 0) continue;
     if (geometry.shape[axis] > 1 && geometry.size() > 0) {
-      fail<Unsupported>("to_dlpack: the strides {} are negative, which aborts PyTorch; export a copy",
-                        show_list(geometry.strides));
+      fail<Unsupported>(
+          "to_dlpack: the strides {} are negative, which aborts PyTorch; export a copy",
+          show_list(geometry.strides));
     }
     strides[axis] = 1;
   }
@@ -82,11 +83,15 @@ Abi* export_array(const Tensor& tensor, const std::optional<Stream>& stream) {
   order_consumer(*view.storage, stream);
   auto* held = new Export<Abi>{{}, tensor, std::move(strides)};
   const DType dtype = view.geometry.dtype;
-  held->abi.array = {view.data,   device,
+  held->abi.array = {view.data,
+                     device,
                      static_cast<std::int32_t>(held->strides.size()),
-                     dtype.code,  dtype.bits,
-                     dtype.lanes, const_cast<std::int64_t*>(view.geometry.shape.data()),
-                     held->strides.data(), 0};
+                     dtype.code,
+                     dtype.bits,
+                     dtype.lanes,
+                     const_cast<std::int64_t*>(view.geometry.shape.data()),
+                     held->strides.data(),
+                     0};
   held->abi.context = held;
   held->abi.deleter = [](auto* managed) {
     delete static_cast<Export<Abi>*>(reinterpret_cast<Abi*>(managed)->context);
@@ -106,7 +111,8 @@ Tensor from_dlpack(DLManagedTensorVersioned* managed, DlpackImportOptions option
   auto owner = take_ownership(managed, std::move(options.deleter));
   const auto& abi = *reinterpret_cast<dlpack::Versioned*>(managed);
   if (abi.major != dlpack::major_version) {
-    fail<Unsupported>("from_dlpack: it is DLPack {}.{} and this build reads 1.x", abi.major, abi.minor);
+    fail<Unsupported>("from_dlpack: it is DLPack {}.{} and this build reads 1.x", abi.major,
+                      abi.minor);
   }
   return import_array(abi.array, abi.flags, std::move(owner), options.stream);
 }
@@ -129,7 +135,8 @@ DLManagedTensorVersioned* to_dlpack(const Tensor& tensor, const DlpackExportOpti
 
 DLManagedTensor* to_legacy_dlpack(const Tensor& tensor, const DlpackExportOptions& options) {
   if (tensor.dtype().padded) {
-    fail<Unsupported>("to_dlpack: {} needs a consumer of DLPack 1.1 or later", tensor.dtype().name());
+    fail<Unsupported>("to_dlpack: {} needs a consumer of DLPack 1.1 or later",
+                      tensor.dtype().name());
   }
   return reinterpret_cast<DLManagedTensor*>(export_array<dlpack::Legacy>(tensor, options.stream));
 }

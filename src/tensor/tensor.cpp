@@ -21,8 +21,9 @@ void check_residence(const Residence& residence, const std::optional<Device>& st
 void check_bounds(const Residence& residence, const View& view) {
   if (residence.base == nullptr) return;
   if (view.begin() >= residence.base && view.end() <= residence.base + residence.bytes) return;
-  fail<InvalidArgument>("from_blob: shape {} with strides {} reaches outside its allocation of {} bytes",
-                        show_list(view.geometry.shape), show_list(view.geometry.strides), residence.bytes);
+  fail<InvalidArgument>(
+      "from_blob: shape {} with strides {} reaches outside its allocation of {} bytes",
+      show_list(view.geometry.shape), show_list(view.geometry.strides), residence.bytes);
 }
 
 Residence locate_blob(void* data, bool has_elements, const std::optional<Device>& stated) {
@@ -41,9 +42,9 @@ Tensor wrap_blob(void* data, const Shape& shape, DType dtype, BlobOptions option
   Geometry geometry = Geometry::contiguous(shape, dtype);
   if (options.strides) geometry.strides = std::move(*options.strides);
   const Residence residence = locate_blob(data, geometry.size() > 0, options.device);
-  Tensor tensor = wrap_foreign({residence.backend, residence.kind, writable, std::move(owner)},
-                               static_cast<std::byte*>(data), std::move(geometry),
-                               std::move(options.layout));
+  Tensor tensor =
+      wrap_foreign({residence.backend, residence.kind, writable, std::move(owner)},
+                   static_cast<std::byte*>(data), std::move(geometry), std::move(options.layout));
   check_bounds(residence, View::of(tensor));
   return tensor;
 }
@@ -68,14 +69,16 @@ Tensor wrap_foreign(Storage storage, std::byte* data, Geometry geometry, std::st
     const Extent extent = geometry.extent();
     if (address < static_cast<std::uintptr_t>(-extent.begin) ||
         address > UINTPTR_MAX - static_cast<std::uintptr_t>(extent.end)) {
-      fail<InvalidArgument>("strides {} reach outside the address space", show_list(geometry.strides));
+      fail<InvalidArgument>("strides {} reach outside the address space",
+                            show_list(geometry.strides));
     }
     // A framework may have dropped the read-only flag of memory that came from a snapshot.
     const auto segment = Segment::around(data);
     if (segment && segment->access() == TB_ACCESS_READ) storage.writable = false;
   }
   return View{std::make_shared<Storage>(std::move(storage)), data, std::move(geometry),
-              std::move(layout)}.tensor();
+              std::move(layout)}
+      .tensor();
 }
 
 Tensor from_blob(void* data, const Shape& shape, DType dtype, BlobOptions options) {
@@ -90,9 +93,11 @@ Tensor empty(const Shape& shape, DType dtype, Device device) {
   Geometry geometry = Geometry::contiguous(shape, dtype);
   geometry.check();
   Backend& backend = Backend::of(device);
-  const auto segment = geometry.size() > 0 ? Segment::allocate(backend, geometry.nbytes()) : nullptr;
+  const auto segment =
+      geometry.size() > 0 ? Segment::allocate(backend, geometry.nbytes()) : nullptr;
   return View{Storage::mapped(backend, true, segment), segment ? segment->address() : nullptr,
-              std::move(geometry)}.tensor();
+              std::move(geometry)}
+      .tensor();
 }
 
 std::span<const std::int64_t> Tensor::shape() const noexcept { return view_->geometry.shape; }
@@ -111,8 +116,9 @@ void* Tensor::checked_data(std::optional<DType> wanted, bool writing) const {
     fail<InvalidArgument>("data: the tensor is {}, not {}", dtype().name(), wanted->name());
   }
   if (writing && !writable()) {
-    fail<PermissionDenied>("data: the tensor is read-only; ask for a pointer to const, or open it "
-                           "as writable or private");
+    fail<PermissionDenied>(
+        "data: the tensor is read-only; ask for a pointer to const, or open it "
+        "as writable or private");
   }
   return view_->data;
 }

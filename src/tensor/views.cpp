@@ -38,7 +38,8 @@ Shape resolve_shape(Shape shape, const Geometry& from) {
   if (unknown != shape.end()) {
     *unknown = 1;
     const std::int64_t known = Geometry::contiguous(shape, from.dtype).size();
-    if (known == 0) fail<InvalidArgument>("reshape: -1 could be any length in {}", show_list(asked));
+    if (known == 0)
+      fail<InvalidArgument>("reshape: -1 could be any length in {}", show_list(asked));
     *unknown = from.size() / known;
   }
   if (Geometry::contiguous(shape, from.dtype).size() != from.size()) {
@@ -71,7 +72,8 @@ std::optional<Strides> reshaped_strides(const Geometry& from, const Shape& shape
 
 }  // namespace
 
-Tensor Tensor::slice(int dimension, std::int64_t start, std::int64_t stop, std::int64_t step) const {
+Tensor Tensor::slice(int dimension, std::int64_t start, std::int64_t stop,
+                     std::int64_t step) const {
   View part = *view_;
   const std::size_t axis = axis_of(part.geometry, dimension);
   const std::int64_t length = part.geometry.shape[axis];
@@ -126,8 +128,9 @@ Tensor Tensor::reshape(const Shape& shape) const {
   if (!from.is_contiguous()) {
     auto strides = reshaped_strides(from, to.shape);
     if (!strides) {
-      fail<InvalidArgument>("reshape: shape {} with strides {} cannot be viewed as {}; copy it first",
-                            show_list(from.shape), show_list(from.strides), show_list(to.shape));
+      fail<InvalidArgument>(
+          "reshape: shape {} with strides {} cannot be viewed as {}; copy it first",
+          show_list(from.shape), show_list(from.strides), show_list(to.shape));
     }
     to.strides = std::move(*strides);
   }

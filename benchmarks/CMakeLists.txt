@@ -1,0 +1,2 @@
+add_executable(tensorbus_bench_open open.cpp)
+target_link_libraries(tensorbus_bench_open PRIVATE tensorbus::tensorbus tensorbus_warnings)

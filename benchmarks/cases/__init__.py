@@ -1,0 +1,1 @@
+"""One file for each case. Its run(settings) yields results, or raises Skipped."""

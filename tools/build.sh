@@ -1,0 +1,46 @@
+# shellcheck shell=bash disable=SC2154
+# Part of ./dev: configures and builds.
+
+export PYTHONPATH=$root/build/python${PYTHONPATH:+:$PYTHONPATH}
+
+if have ccache; then
+  export CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER-ccache}
+  export CCACHE_BASEDIR=${CCACHE_BASEDIR-$root}
+fi
+
+# configure FOLDER [CMAKE OPTIONS]
+configure() {
+  local folder=$root/$1 generator=()
+  shift
+  if [[ ! -e $folder/CMakeCache.txt ]] && have ninja; then generator=(-G Ninja); fi
+  cmake -S "$root" -B "$folder" "${generator[@]}" --log-level=NOTICE "$@"
+}
+
+compile() {
+  say "Building in $1"
+  cmake --build "$root/$1" --parallel "$jobs"
+}
+
+configure_release() {
+  need_python build
+  configure build -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$python" -DTENSORBUS_PYTHON=ON "$@"
+}
+
+configure_everything() {
+  need_toolchain libgtest-dev
+  configure_release -DTENSORBUS_TESTS=ON -DTENSORBUS_BENCHMARKS=ON -DTENSORBUS_WERROR=ON
+}
+
+build_everything() {
+  configure_everything
+  compile build
+}
+
+# The library, the command, the plugins and the Python package. A new compiler's warnings must not
+# stop someone who only wants to try them.
+build_product() {
+  need_toolchain
+  need_python demo
+  configure_release
+  compile build
+}

@@ -1,0 +1,103 @@
+# shellcheck shell=bash disable=SC2154
+# Part of ./dev: each test_PART function is one part of ./dev test.
+
+# run_ctest FOLDER [CTEST OPTIONS]
+run_ctest() {
+  local folder=$root/$1
+  shift
+  "${launcher[@]}" ctest --test-dir "$folder" --parallel "$jobs" --timeout 300 \
+    --output-on-failure --no-tests=error "$@"
+}
+launcher=()
+
+test_cpp() {
+  build_everything
+  run_ctest build "$@"
+}
+
+test_python() {
+  need_python test
+  build_everything
+  "$python" -m pytest "$@"
+}
+
+test_full() {
+  need_python frameworks
+  build_everything
+  "$python" -m pytest -m full "$@"
+}
+
+# Builds the C++ tests unoptimised, which takes a fraction of the time and hides nothing from a
+# sanitizer.
+# build_variant FOLDER [CMAKE OPTIONS]
+build_variant() {
+  need_toolchain libgtest-dev
+  configure "$@" -DTENSORBUS_TESTS=ON -DCMAKE_BUILD_TYPE=Debug \
+    -DCMAKE_CXX_FLAGS_DEBUG="-O0 -g1 -D_GLIBCXX_ASSERTIONS"
+  compile "$1"
+}
+
+# GCC 12's sanitizers cannot start under the wider address randomisation of recent kernels.
+run_sanitized() {
+  local launcher=()
+  if setarch -R true 2>/dev/null; then launcher=(setarch -R); fi
+  run_ctest "$@"
+}
+
+test_asan() {
+  build_variant build-asan -DTENSORBUS_SANITIZE=address,undefined
+  # CUDA maps memory in the range that AddressSanitizer otherwise protects.
+  ASAN_OPTIONS=protect_shadow_gap=0:${ASAN_OPTIONS:-} \
+    UBSAN_OPTIONS=print_stacktrace=1:${UBSAN_OPTIONS:-} run_sanitized build-asan "$@"
+}
+
+test_tsan() {
+  build_variant build-tsan -DTENSORBUS_SANITIZE=thread
+  # A forked child starts threads when its Bus reconnects.
+  TSAN_OPTIONS=die_after_fork=0:halt_on_error=1:${TSAN_OPTIONS:-} run_sanitized build-tsan "$@"
+}
+
+# The kernel runs a foreign program only where binfmt_misc is set up, which in a container it seldom
+# is. So a program that the library starts is replaced by a script that calls the emulator.
+wrap_in_emulator() {
+  [[ $(head -c 2 "$1" | tr -d '\0') != '#!' ]] || return 0
+  mv "$1" "$1.arm64"
+  # shellcheck disable=SC2016
+  printf '#!/bin/sh\nexec qemu-aarch64 -L /usr/aarch64-linux-gnu "$0.arm64" "$@"\n' >"$1"
+  chmod +x "$1"
+}
+
+test_arm64() {
+  need_toolchain g++-aarch64-linux-gnu qemu-user googletest
+  local toolchain=(--toolchain "$root/tools/arm64.cmake") gtest=$root/build-arm64/googletest
+  if [[ ! -d $gtest/installed ]]; then
+    say "Building GoogleTest for arm64"
+    cmake -S /usr/src/googletest -B "$gtest" -G Ninja "${toolchain[@]}" --log-level=NOTICE \
+      -DCMAKE_INSTALL_PREFIX="$gtest/installed" -DCMAKE_INSTALL_LIBDIR=lib
+    cmake --build "$gtest" --parallel "$jobs" --target install >/dev/null
+  fi
+  # Only fmt's headers are used, so this machine's copy serves.
+  build_variant build-arm64 "${toolchain[@]}" -DGTest_DIR="$gtest/installed/lib/cmake/GTest" \
+    -Dfmt_DIR="/usr/lib/$(uname -m)-linux-gnu/cmake/fmt"
+  wrap_in_emulator "$root/build-arm64/lib/tensorbus/keeper"
+  run_ctest build-arm64 "$@"
+}
+
+run_tests() {
+  local part parts=(cpp python)
+  case ${1:-} in
+    '') ;;
+    --full) parts+=(full asan tsan arm64) && shift ;;
+    --only)
+      declare -F "test_${2:-}" >/dev/null ||
+        die "--only takes one of cpp, python, full, asan, tsan and arm64"
+      "test_$2" "${@:3}"
+      return
+      ;;
+  esac
+  (($# == 0)) || die "test does not take \"$1\"; see ./dev help"
+  for part in "${parts[@]}"; do
+    say "Testing: $part"
+    "test_$part"
+  done
+}

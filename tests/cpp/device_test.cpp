@@ -291,14 +291,21 @@ TEST_F(Ordering, MemoryStaysMappedUnderQueuedWork) {
 
 TEST(InjectedFailures, BecomeTheMatchingErrorAndLeakNoMapping) {
   ASSERT_TRUE(eventually([] { return SIM(mapped_bytes)(0) == 0; }));
-  for (const char* entry : {"create_shared", "reserve", "map"}) {
+  for (const char* entry : {"reserve", "map"}) {
     SIM(fail)(entry, 0, TB_OUT_OF_MEMORY);
     EXPECT_ERROR(tb::OutOfMemory, entry, tb::empty({64}, tb::uint8, "sim:0"));
   }
+  SIM(fail)("create_shared", 0, TB_UNSUPPORTED);
+  EXPECT_ERROR(tb::Unsupported, "create_shared", tb::empty({64}, tb::uint8, "sim:0"));
   SIM(fail)("create_stream", 1, TB_DEVICE_ERROR);
   EXPECT_NO_THROW(static_cast<void>(tb::Stream::create("sim:0")));
   EXPECT_ERROR(tb::DeviceError, "sim:0", tb::Stream::create("sim:0"));
   EXPECT_EQ(SIM(mapped_bytes)(0), 0U);
+}
+
+TEST(InjectedFailures, AShortageThatPendingReleasesMayEndIsRetried) {
+  SIM(fail)("create_shared", 0, TB_OUT_OF_MEMORY);
+  EXPECT_EQ(tb::empty({64}, tb::uint8, "sim:0").size(), 64);
 }
 
 TEST(InjectedFailures, InTheMiddleOfACopyLeaveTheNextOneRight) {

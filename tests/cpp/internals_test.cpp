@@ -1,7 +1,10 @@
+#include <fstream>
 #include <map>
 #include <optional>
+#include <sstream>
 
 #include "base/codec.hpp"
+#include "keeper/journal.hpp"
 #include "os/resources.hpp"
 #include "support.hpp"
 
@@ -87,6 +90,64 @@ TEST_F(MemoryRoom, IsNothingInAGroupOverItsLimit) {
   root.write("sys/fs/cgroup/memory.max", "1000\n");
   root.write("sys/fs/cgroup/memory.current", "2000\n");
   EXPECT_EQ(room().bytes, 0);
+}
+
+struct Journal : testing::Test {
+  [[nodiscard]] tb::keeper::Journal open() const { return tb::keeper::Journal(path); }
+  [[nodiscard]] std::string contents() const {
+    return (std::ostringstream() << std::ifstream(path).rdbuf()).str();
+  }
+
+  const TemporaryFolder folder;
+  const std::filesystem::path path = folder.path() / "journal";
+};
+
+TEST_F(Journal, DropsARecordTornAtAnyByteAndCarriesOn) {
+  open().record("name", {.version = 1});
+  const std::size_t first_end = contents().size();
+  open().record("name", {.version = 2});
+  const std::string whole = contents();
+  ASSERT_GT(whole.size(), first_end);
+  for (std::size_t length = first_end; length < whole.size(); ++length) {
+    folder.write("journal", whole.substr(0, length));
+    open().record("later", {.version = 5});
+    EXPECT_EQ(open().next_version("name"), 2U) << length;
+    EXPECT_EQ(open().next_version("later"), 6U) << length;
+  }
+}
+
+TEST_F(Journal, DoesNotBelieveADamagedRecord) {
+  open().record("name", {.version = 1});
+  std::string damaged = contents();
+  damaged.at(damaged.find("name")) = 'g';
+  folder.write("journal", damaged);
+  EXPECT_TRUE(open().names().empty());
+}
+
+TEST_F(Journal, LeavesSomeoneElsesFileAlone) {
+  folder.write("journal", "notes that are not ours");
+  EXPECT_ERROR(tb::Corrupt, "journal", open());
+  EXPECT_EQ(contents(), "notes that are not ours");
+}
+
+TEST_F(Journal, StaysSmallUnderManyVersions) {
+  tb::keeper::Journal journal = open();
+  for (std::uint64_t version = 1; version <= 10'000; ++version) {
+    journal.record("name", {.version = version});
+  }
+  EXPECT_LT(contents().size(), 100'000U);
+  EXPECT_EQ(open().next_version("name"), 10'001U);
+}
+
+TEST_F(Journal, VersionsRiseEvenForANameThatItHasForgotten) {
+  tb::keeper::Journal journal = open();
+  constexpr auto removed = tb::keeper::Fate::removed;
+  journal.record("oldest", {.version = 40, .fate = removed});
+  for (int name = 0; name < 10'001; ++name) {
+    journal.record(std::to_string(name), {.version = 1, .fate = removed});
+  }
+  EXPECT_EQ(open().find("oldest"), nullptr);
+  EXPECT_GT(open().next_version("oldest"), 40U);
 }
 
 }  // namespace

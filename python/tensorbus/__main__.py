@@ -17,7 +17,7 @@ def main() -> NoReturn:
     # Python ignores these, and the command would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-    path = command_path()
+    path = str(command_path())
     try:
         os.execv(path, [path, *sys.argv[1:]])
     except OSError as error:

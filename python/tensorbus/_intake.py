@@ -42,6 +42,8 @@ class Intake:
                 return self._from_producer(plain)
         if use is Use.WRITE and (jax := sys.modules.get("jax")) and isinstance(source, jax.Array):
             raise PermissionDenied("a JAX array is immutable; make a new one with from_dlpack")
+        if (paddle := sys.modules.get("paddle")) and isinstance(source, paddle.Tensor):
+            return self._from_producer(source if source.stop_gradient else source.detach())
         if hasattr(source, "__dlpack__") and not isinstance(source, type):
             return self._from_producer(source)
         if type(source).__name__ == "PyCapsule":

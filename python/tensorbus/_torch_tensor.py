@@ -26,11 +26,8 @@ def prepare(tensor: Any, may_copy: bool) -> Any:
 
 def on_its_device(tensor: Any) -> contextlib.AbstractContextManager[object]:
     """PyTorch exports only from the current device."""
-    if not tensor.is_cuda:
-        return contextlib.nullcontext()
-    selected: contextlib.AbstractContextManager[object]
-    selected = sys.modules["torch"].cuda.device(tensor.device)
-    return selected
+    select = sys.modules["torch"].cuda.device
+    return select(tensor.device) if tensor.is_cuda else contextlib.nullcontext()
 
 
 def memory_check(tensor: Any) -> Callable[[], None]:

@@ -1,0 +1,2 @@
+add_executable(tensorbus_example_share share.cpp)
+target_link_libraries(tensorbus_example_share PRIVATE tensorbus::tensorbus tensorbus_warnings)

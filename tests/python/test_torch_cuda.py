@@ -1,5 +1,7 @@
 """PyTorch on a real GPU: streams, graphs and allocators."""
 
+import gc
+
 import pytest
 import torch
 
@@ -105,6 +107,7 @@ def test_a_state_dict_is_not_a_copy_and_a_private_tensor_is(bus):
 
 def test_a_graph_replays_with_the_values_that_were_read_into_it(bus):
     weights, result, graph = full(0), full(0), torch.cuda.CUDAGraph()
+    gc.collect()  # Or a view left by another test might be dropped during the capture.
     with torch.cuda.graph(graph):
         torch.mul(weights, 2, out=result)
     for value in ROUNDS:

@@ -81,6 +81,8 @@ def lies_in_clean_segment(address: int) -> bool:
 
 
 def generate(model: Any, prompts: list[Tokens]) -> list[Tokens]:
+    # PyTorch's threads spin, which is very slow when several processes compete for the cores.
+    torch.set_num_threads(1)
     outputs = []
     for prompt in prompts:
         tokens = torch.tensor([prompt], device=model.device)

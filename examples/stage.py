@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,8 @@ import tensorbus as tb
 @contextlib.contextmanager
 def temporary_bus() -> Iterator[Path]:
     """Makes a new bus the default of this process and its children, and stops it afterwards."""
+    # A loaded model would outlive this process, so SIGTERM must unwind as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="tensorbus-") as directory:
         os.environ["TENSORBUS_DIR"] = directory
         try:

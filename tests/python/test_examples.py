@@ -1,0 +1,73 @@
+"""The examples check their own results, so these run them as a user would."""
+
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import tensorbus as tb
+from payloads import noise
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+needs_transformers = pytest.mark.skipif(
+    not importlib.util.find_spec("transformers"), reason="needs transformers"
+)
+
+
+def run(*command):
+    return subprocess.run(command, capture_output=True, text=True, timeout=280, check=False)
+
+
+def output_of(script, *arguments):
+    result = run(sys.executable, EXAMPLES / script, *arguments)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_the_demo_survives_its_kills():
+    assert output_of("demo.py").count("9 tensors match") == 5
+
+
+def test_the_demo_takes_a_checkpoint_of_any_dtypes(tmp_path):
+    tensors = {
+        "half": noise((7, 3), ml_dtypes.bfloat16),
+        "scalar": np.array(3),
+        "none": np.zeros((0, 2), "float32"),
+    }
+    save_file(tensors, tmp_path / "weights.safetensors")
+    assert output_of("demo.py", tmp_path).count("3 tensors match") == 5
+
+
+def test_the_demo_explains_a_bad_checkpoint(tmp_path):
+    (tmp_path / "model.safetensors").write_bytes(b"short")
+    result = run(sys.executable, EXAMPLES / "demo.py", tmp_path)
+    assert result.returncode != 0
+    assert "model.safetensors" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_the_cpp_example_shares_a_tensor(bus_dir):
+    program = Path(tb.__file__).parents[2] / "bin" / "tensorbus_example_share"
+    if not program.exists():
+        pytest.skip("the examples are not built")
+    result = run(program)
+    assert (result.returncode, result.stdout) == (0, "version 1: the sum of w is 21\n")
+
+
+@needs_transformers
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def test_a_sharded_llama_generates_as_plain_transformers_does(device):
+    assert output_of("generate.py", "--llama", "--device", device).count("the same tokens") == 4
+
+
+@needs_transformers
+@pytest.mark.full
+@pytest.mark.timeout(300)
+def test_gpt2_generates_as_plain_transformers_does():
+    assert output_of("generate.py").count("the same tokens") == 4

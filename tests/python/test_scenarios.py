@@ -95,9 +95,9 @@ def test_the_size_of_dev_shm_does_not_matter(spawn):
 def test_more_than_the_device_has_is_an_error_at_once(bus, device):
     total = tb.device(device).properties.memory_bytes
     bus.publish("model", filled(1, device))
-    with pytest.raises(tb.OutOfMemory, match="free"):
+    with pytest.raises(tb.OutOfMemory, match=f"cannot allocate .* on {device}"):
         bus.create("model", {"w": ((2 * total,), "uint8")}, device=device)
-    with pytest.raises(tb.OutOfMemory, match="free"):
+    with pytest.raises(tb.OutOfMemory, match=f"cannot allocate .* on {device}"):
         tb.empty((2 * total,), "uint8", device)
     assert values(bus.open("model")) == {1}
 

@@ -119,20 +119,26 @@ def test_a_captured_graph_replays_on_updated_weights(bus, torch):
         assert output.unique().tolist() == [11 * value]
 
 
-def test_a_release_during_a_capture_does_not_break_it(bus, torch):
+def test_unmapping_in_the_background_does_not_break_a_capture(bus, torch):
     weight = torch.ones(1024, device=GPU)
     output = weight + 1
     bus.publish("model", {"w": weight})
     snapshot = bus.open("model")
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        snapshot.close()
-        with pytest.raises(tb.Timeout):
-            bus.open("absent", timeout=0.1)
-        torch.add(weight, 2, out=output)
+    torch.cuda.synchronize()
+    # torch.cuda.graph would wait for the device, and so for the release, before it began.
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(4 * SLOW)
+    snapshot.close()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin()
+        try:
+            eventually(lambda: not readers(bus, "model"), timeout=5)
+            torch.add(weight, 2, out=output)
+        finally:
+            graph.capture_end()
     graph.replay()
     assert output.unique().tolist() == [3]
-    eventually(lambda: not readers(bus, "model"))
 
 
 def test_gpu_memory_returns_with_its_last_holder(bus, spawn, torch):

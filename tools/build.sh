@@ -3,17 +3,19 @@
 
 export PYTHONPATH=$root/build/python${PYTHONPATH:+:$PYTHONPATH}
 
-if have ccache; then
-  export CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER-ccache}
-  export CCACHE_BASEDIR=${CCACHE_BASEDIR-$root}
-fi
+# Lets ccache serve another clone too.
+export CCACHE_BASEDIR=${CCACHE_BASEDIR-$root}
 
 # configure FOLDER [CMAKE OPTIONS]
 configure() {
-  local folder=$root/$1 generator=()
+  local folder=$root/$1 choices=()
   shift
-  if [[ ! -e $folder/CMakeCache.txt ]] && have ninja; then generator=(-G Ninja); fi
-  cmake -S "$root" -B "$folder" "${generator[@]}" --log-level=NOTICE "$@"
+  # Only a new folder gets these: a change of either would rebuild everything.
+  if [[ ! -e $folder/CMakeCache.txt ]]; then
+    if have ninja; then choices+=(-G Ninja); fi
+    if have ccache; then choices+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+  fi
+  cmake -S "$root" -B "$folder" "${choices[@]}" --log-level=NOTICE "$@"
 }
 
 compile() {

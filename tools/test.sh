@@ -58,12 +58,12 @@ test_tsan() {
 }
 
 # The kernel runs a foreign program only where binfmt_misc is set up, which in a container it seldom
-# is. So a program that the library starts is replaced by a script that calls the emulator.
+# is. So each program is replaced by a script that calls the emulator, and that stays its argv[0].
 wrap_in_emulator() {
   [[ $(head -c 2 "$1" | tr -d '\0') != '#!' ]] || return 0
   mv "$1" "$1.arm64"
   # shellcheck disable=SC2016
-  printf '#!/bin/sh\nexec qemu-aarch64 -L /usr/aarch64-linux-gnu "$0.arm64" "$@"\n' >"$1"
+  printf '#!/bin/sh\nexec qemu-aarch64 -L /usr/aarch64-linux-gnu -0 "$0" "$0.arm64" "$@"\n' >"$1"
   chmod +x "$1"
 }
 
@@ -80,6 +80,7 @@ test_arm64() {
   build_variant build-arm64 "${toolchain[@]}" -DGTest_DIR="$gtest/installed/lib/cmake/GTest" \
     -Dfmt_DIR="/usr/lib/$(uname -m)-linux-gnu/cmake/fmt"
   wrap_in_emulator "$root/build-arm64/lib/tensorbus/keeper"
+  wrap_in_emulator "$root/build-arm64/bin/tensorbus_tests"
   run_ctest build-arm64 "$@"
 }
 

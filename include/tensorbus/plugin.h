@@ -40,12 +40,7 @@ enum {
 };
 
 typedef int32_t tb_memory_kind;
-enum {
-  TB_MEMORY_UNKNOWN = 0,
-  TB_MEMORY_PINNED = 1,
-  TB_MEMORY_MANAGED = 2,
-  TB_MEMORY_DEVICE = 3
-};
+enum { TB_MEMORY_UNKNOWN = 0, TB_MEMORY_PINNED = 1, TB_MEMORY_MANAGED = 2, TB_MEMORY_DEVICE = 3 };
 
 /* The library zeroes each structure that a plugin fills, and sets its size. */
 typedef struct tb_device_properties {

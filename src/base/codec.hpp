@@ -8,7 +8,6 @@
 #include <array>
 #include <bit>
 #include <cstdint>
-#include <cstring>
 #include <map>
 #include <optional>
 #include <string>
@@ -103,7 +102,9 @@ class Decoder {
     return taken;
   }
 
-  void get(Number auto& value) { std::memcpy(&value, take(sizeof value).data(), sizeof value); }
+  void get(Number auto& value) {
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
+  }
   void get(bool& value) { value = next<std::uint8_t>() != 0; }
   void get(std::string& value) { value = take(next<std::uint32_t>()); }
 

@@ -168,18 +168,10 @@ Description Bus::describe(std::string_view name) const {
 void Bus::remove(std::string_view name, const RemoveOptions& options) const {
   in_context("remove", name, [&] {
     check_name(name);
-    if (options.after_readers > limits::counted_readers) {
-      fail<InvalidArgument>("after_readers is {}, and the limit is {}", options.after_readers,
-                            limits::counted_readers);
-    }
     const Deadline deadline = Deadline::after(options.timeout);
     const auto session = state_->session();
-    const std::string key(name);
-    if (options.after_readers > 0 &&
-        !poll_until(deadline, [&] { return !session->is_lending(key); })) {
-      fail<Timeout>("a reader still holds memory that was published under it with copy=False");
-    }
-    session->client().remove(key, options.after_readers, deadline);
+    if (options.after_readers == 0) return session->client().remove({std::string(name)}, deadline);
+    session->remove_after_readers(std::string(name), options.after_readers, deadline);
   });
 }
 

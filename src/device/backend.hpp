@@ -51,20 +51,20 @@ class Backend : Immovable {
 
   /// Calls an entry of the table on this device, and gives its status.
   template <class Entry, class... Arguments>
-  [[nodiscard]] tb_status attempt(Entry tb_plugin::*entry, Arguments... arguments) {
+  [[nodiscard]] tb_status attempt(Entry tb_plugin::* entry, Arguments... arguments) {
     enter(table_.*entry != nullptr);
     return (table_.*entry)(index_, arguments...);
   }
 
   /// The same, throwing on failure.
   template <class Entry, class... Arguments>
-  void call(Entry tb_plugin::*entry, Arguments... arguments) {
+  void call(Entry tb_plugin::* entry, Arguments... arguments) {
     check(attempt(entry, arguments...));
   }
 
   /// For destructors. A forked child leaves its parent's resources alone.
   template <class Entry, class... Arguments>
-  void release(Entry tb_plugin::*entry, Arguments... arguments) noexcept {
+  void release(Entry tb_plugin::* entry, Arguments... arguments) noexcept {
     if (usable_here() && (table_.*entry)(index_, arguments...) != TB_OK) log_failure();
   }
 

@@ -15,10 +15,8 @@ std::function<bool()> device_fence(Backend& backend) noexcept {
   } catch (const std::exception& error) {
     log(error.what());
   }
-  return [&backend] {
-    backend.call(&tb_plugin::synchronize_device);
-    return true;
-  };
+  // It fails for as long as a graph is being captured, and is then tried again.
+  return [&backend] { return backend.attempt(&tb_plugin::synchronize_device) == TB_OK; };
 }
 
 class DeferredOwner : Immovable {

@@ -52,7 +52,9 @@ class Catalog {
   /// After a keeper's death, holders have a moment to bring names back before they count as lost.
   [[nodiscard]] bool awaits(std::string_view name) const;
   [[nodiscard]] bool awaits_any() const noexcept { return awaited_ > 0; }
-  [[nodiscard]] Deadline grace() const noexcept { return awaits_any() ? grace_ : Deadline::never(); }
+  [[nodiscard]] Deadline grace() const noexcept {
+    return awaits_any() ? grace_ : Deadline::never();
+  }
   void end_grace();
 
  private:

@@ -137,18 +137,18 @@ Client::Found Client::open(Open request, std::optional<Deadline> deadline) {
 Listed Client::list() { return call(Frame::of(List{})).as<Listed>(); }
 
 // The kernel tells nobody when a pin goes, so this asks again and again.
-void Client::remove(const std::string& name, std::uint32_t after_readers, Deadline deadline) {
-  const Frame request = Frame::of(Remove{name, os::random_id(), after_readers});
+void Client::remove(Remove request, Deadline deadline) {
+  request.id = os::random_id();
   Frame reply;
   Removed removed;
   poll_until(deadline, [&] {
-    reply = call(request);
+    reply = call(Frame::of(request));
     removed = reply.as<Removed>();
     return removed.done;
   });
   if (!removed.done) {
     fail<Timeout>("{} of {} readers have opened it, and processes {} still hold it",
-                  removed.readers, after_readers,
+                  removed.readers, request.after_readers,
                   show_list(std::vector<std::int64_t>(removed.reader_pids.begin(),
                                                       removed.reader_pids.end())));
   }

@@ -37,7 +37,8 @@ class Client : Immovable {
   /// With no deadline it does not wait.
   [[nodiscard]] Found open(Open request, std::optional<Deadline> deadline);
   [[nodiscard]] Listed list();
-  void remove(const std::string& name, std::uint32_t after_readers, Deadline deadline);
+  /// Fills in the request's id.
+  void remove(Remove request, Deadline deadline);
 
  private:
   [[nodiscard]] Frame call(const std::function<Frame()>& request, Deadline wait);

@@ -32,7 +32,9 @@ struct History {
   /// Orders all records, so that the oldest can be forgotten.
   std::uint64_t sequence = 0;
 
-  [[nodiscard]] bool may_return() const noexcept { return fate == Fate::current || fate == Fate::lost; }
+  [[nodiscard]] bool may_return() const noexcept {
+    return fate == Fate::current || fate == Fate::lost;
+  }
 
   static auto fields(auto& self) {
     return std::tie(self.version, self.id, self.fate, self.publisher_pid, self.sequence);

@@ -158,8 +158,12 @@ struct Remove {
   /// Random. It makes a repeated request harmless.
   std::uint64_t id = 0;
   std::uint32_t after_readers = 0;
+  /// The id of the only version to remove. If that is no longer current, the request is done.
+  std::optional<std::uint64_t> only{};
 
-  static auto fields(auto& self) { return std::tie(self.name, self.id, self.after_readers); }
+  static auto fields(auto& self) {
+    return std::tie(self.name, self.id, self.after_readers, self.only);
+  }
 };
 
 /// If done, it may come with a pipe, which ends once the keeper has let go of the memory.

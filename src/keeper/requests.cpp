@@ -70,11 +70,14 @@ std::optional<Frame> answer_remove(Catalog& catalog, const Remove& remove) {
     return Frame::of(Removed{.done = true});
   }
   const Version* version = catalog.find(remove.name);
+  if (version == nullptr && catalog.awaits(remove.name)) return std::nullopt;
+  last = catalog.history(remove.name);
+  if (remove.only && (last == nullptr || last->id != *remove.only || !last->may_return())) {
+    return Frame::of(Removed{.done = true});
+  }
   if (version == nullptr) {
-    if (catalog.awaits(remove.name)) return std::nullopt;
     const std::string reason = catalog.absence(remove.name);
     // A holder that is only slow could still bring a lost name back.
-    last = catalog.history(remove.name);
     if (last != nullptr && last->may_return()) catalog.remove(remove.name, 0, {});
     throw NotFound(reason);
   }

@@ -17,6 +17,7 @@ struct Request {
 };
 
 /// The reply, or nothing if the request must wait for a change or for its deadline.
-[[nodiscard]] std::optional<Frame> answer(Catalog& catalog, const Hello& client, const Request& request);
+[[nodiscard]] std::optional<Frame> answer(Catalog& catalog, const Hello& client,
+                                          const Request& request);
 
 }  // namespace tensorbus::keeper

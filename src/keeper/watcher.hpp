@@ -29,7 +29,9 @@ class Watcher : Immovable {
                                                       const Hello& hello);
   Watcher(std::filesystem::path directory, const Hello& hello);
 
-  [[nodiscard]] const os::SharedDescriptor& liveness() const noexcept { return heartbeat_.descriptor(); }
+  [[nodiscard]] const os::SharedDescriptor& liveness() const noexcept {
+    return heartbeat_.descriptor();
+  }
 
   /// For as long as the reader keeps the holding.
   void add_reading(const std::shared_ptr<const Holding>& holding);

@@ -23,7 +23,8 @@ class Arrangement {
   Arrangement(const Tensors& tensors, const std::optional<Device>& device);
 
   /// Adds a contiguous tensor, whose record it gives.
-  const TensorRecord& add(const std::string& name, const Shape& shape, DType dtype, Backend& backend);
+  const TensorRecord& add(const std::string& name, const Shape& shape, DType dtype,
+                          Backend& backend);
 
   [[nodiscard]] const std::vector<Region>& regions() const noexcept { return regions_; }
   [[nodiscard]] const std::vector<TensorRecord>& records() const noexcept { return records_; }

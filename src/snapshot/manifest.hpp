@@ -71,7 +71,8 @@ struct Summary {
   bool live = false;
 
   static auto fields(auto& self) {
-    return std::tie(self.step, self.tensor_count, self.nbytes, self.devices, self.writable, self.live);
+    return std::tie(self.step, self.tensor_count, self.nbytes, self.devices, self.writable,
+                    self.live);
   }
 };
 

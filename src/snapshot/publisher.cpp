@@ -15,6 +15,11 @@ void prune(auto& table) {
   if (table.size() % 64 == 63) std::erase_if(table, is_gone);
 }
 
+void wait_for_readers(const keeper::Ledger& ledger, Deadline deadline) {
+  if (poll_until(deadline, [&] { return !ledger.pinned_by_readers(); })) return;
+  fail<Timeout>("a reader still holds version {}", ledger.version());
+}
+
 }  // namespace
 
 void Terms::check() const {
@@ -73,13 +78,30 @@ void Publisher::note_loan(const std::string& name, const keeper::Ledger& ledger)
   loans_.emplace(name, ledger.descriptor());
 }
 
-bool Publisher::is_lending(const std::string& name) {
+std::vector<keeper::Ledger> Publisher::loans(const std::string& name) {
+  std::vector<keeper::Ledger> ledgers;
   const os::ProcessLock lock;
-  const auto [first, last] = loans_.equal_range(name);
-  return std::any_of(first, last, [](const auto& loan) {
-    const os::SharedDescriptor ledger = loan.second.lock();
-    return ledger && keeper::Ledger(ledger).pinned_by_readers();
-  });
+  for (auto [loan, last] = loans_.equal_range(name); loan != last; ++loan) {
+    if (auto ledger = loan->second.lock()) ledgers.emplace_back(std::move(ledger));
+  }
+  return ledgers;
+}
+
+void Publisher::remove_after_readers(const std::string& name, std::uint32_t readers,
+                                     Deadline deadline) {
+  if (readers > limits::counted_readers) {
+    fail<InvalidArgument>("after_readers is {}, and the limit is {}", readers,
+                          limits::counted_readers);
+  }
+  const std::vector<keeper::Ledger> lent = loans(name);
+  const auto current = client_.open({.name = name, .peek = true}, {});
+  for (const keeper::Ledger& ledger : lent) {
+    if (ledger.version() != current.status.version) wait_for_readers(ledger, deadline);
+  }
+  client_.remove({.name = name, .after_readers = readers, .only = current.status.entry.id},
+                 deadline);
+  // If it was replaced meanwhile, the keeper did not wait for its readers.
+  wait_for_readers(keeper::Ledger(current.descriptors[keeper::ledger_descriptor]), deadline);
 }
 
 void Publisher::close() {

@@ -22,7 +22,8 @@ struct Terms {
 
   /// From any of the public options, checked.
   [[nodiscard]] static Terms of(std::string_view name, const auto& options) {
-    Terms terms{std::string(name), options.persist, options.writable, options.metadata, options.step};
+    Terms terms{std::string(name), options.persist, options.writable, options.metadata,
+                options.step};
     terms.check();
     return terms;
   }
@@ -52,18 +53,23 @@ class Publisher : Immovable {
 
   [[nodiscard]] keeper::Client& client() noexcept { return client_; }
 
-  [[nodiscard]] std::uint64_t commit(const Terms& terms, const keeper::Ledger& ledger, Contents contents);
+  [[nodiscard]] std::uint64_t commit(const Terms& terms, const keeper::Ledger& ledger,
+                                     Contents contents);
   /// They last while a version that this session published under the name is current.
   [[nodiscard]] std::shared_ptr<Spares> spares(const std::string& name);
 
   /// Notes that a version shares the caller's own memory.
   void note_loan(const std::string& name, const keeper::Ledger& ledger);
-  /// Whether a reader holds such a version of the name, even a replaced one.
-  [[nodiscard]] bool is_lending(const std::string& name);
+  /// Removes the version that is current now, once that many readers have opened it. When this
+  /// returns, no reader holds it, or any earlier loan under the name. A newer version is left
+  /// alone.
+  void remove_after_readers(const std::string& name, std::uint32_t readers, Deadline deadline);
 
   void close();
 
  private:
+  [[nodiscard]] std::vector<keeper::Ledger> loans(const std::string& name);
+
   keeper::Client client_;
   // The process lock guards both.
   std::map<std::string, std::weak_ptr<Spares>> spares_;

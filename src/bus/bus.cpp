@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "base/codec.hpp"
 #include "base/limits.hpp"
@@ -39,6 +40,22 @@ bool exists(keeper::Client& client, const std::string& name, std::optional<Deadl
   if (!deadline) throw;
   return false;
 }
+
+/// Notes that this thread is making a name, which it must then not wait for.
+class Making : Immovable {
+ public:
+  Making(const std::filesystem::path& directory, std::string_view name) : key_(directory, name) {
+    if (!in_progress.insert(key_).second) {
+      fail<InvalidArgument>("open_or_create {}: its own make() called it again", quote(name));
+    }
+  }
+  ~Making() { in_progress.erase(key_); }
+
+ private:
+  using Key = std::pair<std::filesystem::path, std::string>;
+  static inline thread_local std::set<Key> in_progress;
+  Key key_;
+};
 
 }  // namespace
 
@@ -92,6 +109,7 @@ Snapshot Bus::open(std::string_view name, const OpenOptions& options) const {
     auto found = session->client().open(
         {std::string(name), options.version, options.newer_than},
         options.timeout == Duration::zero() ? std::nullopt : std::optional(deadline));
+    const keeper::Ledger ledger(found.descriptors[keeper::ledger_descriptor]);
     auto received = std::make_shared<Received>(session->client(), std::move(found));
     const Snapshot shared(std::make_shared<detail::Opened>(
         detail::Opened::map(std::move(received), options.writable)));
@@ -99,7 +117,9 @@ Snapshot Bus::open(std::string_view name, const OpenOptions& options) const {
     if (options.private_all) {
       for (const auto& [tensor_name, tensor] : shared) names.push_back(tensor_name);
     }
-    return shared.with_private(names);
+    Snapshot snapshot = shared.with_private(names);
+    ledger.add_reader(session->client().session());
+    return snapshot;
   });
 }
 
@@ -121,6 +141,7 @@ Snapshot Bus::open_or_create(std::string_view name, const std::function<void()>&
         if (exists(session->client(), key, {})) throw;  // else its maker has just died
       }
     }
+    const Making making(directory(), name);
     const keeper::Directory bus(directory(), keeper::Directory::IfAbsent::create);
     if (const os::Descriptor claim = bus.try_claim(name)) {
       if (exists(session->client(), key, {})) continue;

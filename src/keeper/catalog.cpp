@@ -39,7 +39,8 @@ std::string Catalog::absence(std::string_view name) const {
           last->publisher_pid,
           last->fate == Fate::publisher_closed ? "closed its Bus" : "exited or died");
     default:
-      return "it was lost when the keeper died, as no process held it; load or publish it again";
+      return "it was lost when the keeper died, as no process held its newest version; load or "
+             "publish it again";
   }
 }
 
@@ -90,8 +91,10 @@ bool Catalog::restore(Entry entry, const os::Descriptors& descriptors) {
   const std::string name = entry.name;
   const History* last = history(name);
   if (last == nullptr || last->id != entry.id || !last->may_return()) {
-    // A version with no number is not stale: its commit may still be on its way.
-    return adopt(std::move(entry), descriptors).ledger.version() == 0;
+    // With no number, its publisher gave up waiting. The commit may still arrive, and must fail.
+    const Ledger ledger = adopt(std::move(entry), descriptors).ledger;
+    if (ledger.version() == 0) ledger.set_version(Ledger::withdrawn);
+    return false;
   }
   if (!versions_.contains(name)) {
     Version version = adopt(std::move(entry), descriptors);

@@ -14,8 +14,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// How long past a request's own wait the keeper may take to answer.
+/// How long the keeper may take over a request that does not wait.
 constexpr Duration patience = 10s;
+
+Deadline answer_by(Deadline wait) {
+  if (wait == Deadline::never()) return wait;
+  return Deadline::after(wait.expired() ? patience : wait.remaining() + 2s);
+}
 
 std::uint64_t microseconds_until(Deadline deadline) {
   if (deadline == Deadline::never()) return UINT64_MAX;
@@ -82,10 +87,8 @@ void Client::give_back(Connection connection) {
 Frame Client::call(const std::function<Frame()>& request, Deadline wait) {
   for (int attempt = 1;; ++attempt) {
     Connection connection = borrow();
-    const Deadline deadline =
-        wait == Deadline::never() ? wait : Deadline::after(wait.remaining() + patience);
     try {
-      auto reply = connection.exchange(request(), deadline, [this] { check_open(); });
+      auto reply = connection.exchange(request(), answer_by(wait), [this] { check_open(); });
       if (!reply) fail_unanswered();
       give_back(std::move(connection));
       return std::move(*reply);

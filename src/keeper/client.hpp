@@ -21,6 +21,8 @@ class Client : Immovable {
   [[nodiscard]] const std::filesystem::path& directory() const noexcept { return directory_; }
   [[nodiscard]] const std::shared_ptr<Watcher>& watcher() const noexcept { return watcher_; }
 
+  [[nodiscard]] std::uint64_t session() const noexcept { return hello_.session; }
+
   /// Throws Closed after close(), or in a forked child.
   void check_open() const;
   void close();

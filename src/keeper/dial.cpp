@@ -11,6 +11,7 @@
 #include <tensorbus/bus.hpp>
 
 #include "base/limits.hpp"
+#include "keeper/catalog.hpp"
 #include "os/file.hpp"
 #include "os/socket.hpp"
 
@@ -116,8 +117,11 @@ bool tensorbus::stop(const std::filesystem::path& directory, const BusOptions& o
       return false;
     });
     if (!ended) fail_unanswered();
-    // A killed keeper leaves its socket, and its clients would start another.
-    if (!stopped) ::unlink(bus.socket().c_str());
+    // A killed keeper leaves its socket, and its clients would start another and bring names back.
+    if (!stopped && bus.has_socket()) {
+      Catalog(bus.file("journal"), {}).end_all();
+      ::unlink(bus.socket().c_str());
+    }
     return stopped;
   });
 }

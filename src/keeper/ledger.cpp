@@ -1,8 +1,10 @@
 #include "keeper/ledger.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "base/codec.hpp"
 #include "base/limits.hpp"
@@ -15,16 +17,11 @@ namespace {
 
 // The file's layout. Each field is 64 bits.
 constexpr std::int64_t version_at = 0;
-constexpr std::int64_t reader_count_at = 8;
-constexpr std::int64_t readers_at = 16;
+constexpr std::int64_t readers_at = 8;  // sessions, up to the first zero
 constexpr std::int64_t manifest_at = readers_at + 8 * std::int64_t{limits::counted_readers};
 
 constexpr std::int64_t publisher_byte = 0;
 constexpr std::int64_t first_reader_byte = 1;
-
-std::uint64_t read_word(int file, std::int64_t offset) {
-  return decode<std::uint64_t>(os::read_text_at(file, offset, 8));
-}
 
 }  // namespace
 
@@ -57,20 +54,23 @@ void Ledger::set_version(std::uint64_t version) const {
   os::write_at(file_->get(), version_at, encode(version));
 }
 
-std::uint64_t Ledger::version() const { return read_word(file_->get(), version_at); }
+std::uint64_t Ledger::version() const {
+  return decode<std::uint64_t>(os::read_text_at(file_->get(), version_at, 8));
+}
 
 void Ledger::add_reader(std::uint64_t session) const {
-  std::vector<std::uint64_t> readers(reader_count());
-  if (readers.size() == limits::counted_readers) return;
-  os::read_at(file_->get(), readers_at, std::as_writable_bytes(std::span(readers)));
-  if (std::ranges::find(readers, session) != readers.end()) return;
-  os::write_at(file_->get(), readers_at + 8 * std::ssize(readers), encode(session));
-  os::write_at(file_->get(), reader_count_at, encode(std::uint64_t{readers.size() + 1}));
+  const os::Mapping mapping(reopen().file_->get(), manifest_at, PROT_READ | PROT_WRITE);
+  auto* words = static_cast<std::uint64_t*>(mapping.address());
+  for (std::uint64_t& slot : std::span(words + readers_at / 8, limits::counted_readers)) {
+    std::uint64_t found = 0;
+    if (std::atomic_ref(slot).compare_exchange_strong(found, session) || found == session) return;
+  }
 }
 
 std::uint32_t Ledger::reader_count() const {
-  const std::uint64_t count = read_word(file_->get(), reader_count_at);
-  return static_cast<std::uint32_t>(std::min<std::uint64_t>(count, limits::counted_readers));
+  std::vector<std::uint64_t> slots(limits::counted_readers);
+  os::read_at(file_->get(), readers_at, std::as_writable_bytes(std::span(slots)));
+  return static_cast<std::uint32_t>(std::ranges::find(slots, 0U) - slots.begin());
 }
 
 os::SharedDescriptor Ledger::pin(std::int64_t byte) const {

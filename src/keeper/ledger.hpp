@@ -25,11 +25,13 @@ class Ledger {
   void write_manifest(std::string_view manifest) const;
   [[nodiscard]] std::string manifest() const;
 
-  /// Written by the keeper. 0 before the commit.
+  /// Written by the keeper. 0 before the commit, and `withdrawn` if there is never to be one.
+  static constexpr std::uint64_t withdrawn = UINT64_MAX;
   void set_version(std::uint64_t version) const;
   [[nodiscard]] std::uint64_t version() const;
 
-  /// Written by the keeper. Each session counts once.
+  /// Written by each reader, once it has mapped the version and while it pins it. A session counts
+  /// once.
   void add_reader(std::uint64_t session) const;
   [[nodiscard]] std::uint32_t reader_count() const;
 

@@ -32,7 +32,7 @@ void Listener::listen() {
   // A user may have used up their inotify instances. The keeper works without.
   if (const int number = ::inotify_init1(IN_CLOEXEC | IN_NONBLOCK); number >= 0) {
     deletions_ = os::Descriptor(number, {});
-    ::inotify_add_watch(number, directory_.file(".").c_str(), IN_DELETE | IN_MOVED_FROM);
+    ::inotify_add_watch(deletions(), directory_.file(".").c_str(), IN_DELETE | IN_MOVED_FROM);
   }
   // By renaming, the socket is never absent, which would mean that the bus had been stopped.
   const std::filesystem::path fresh = directory_.file("socket.new");

@@ -125,7 +125,7 @@ struct Open {
   std::optional<std::uint64_t> newer_than{};
   /// Absent: answer NotFound, not Timeout, if it is not there now.
   std::optional<std::uint64_t> wait_microseconds{};
-  /// Only looking: it takes no pin, counts as no reader, and gets no memory.
+  /// Only looking: it takes no pin, and gets no memory.
   bool peek = false;
 
   static auto fields(auto& self) {

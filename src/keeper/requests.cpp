@@ -29,7 +29,6 @@ std::optional<Frame> hand_over(const Version& version, const Hello& client, bool
                               version.publisher->descriptor()};
   if (version.orphaned()) return std::nullopt;
   descriptors.insert(descriptors.end(), version.memory.begin(), version.memory.end());
-  version.ledger.add_reader(client.session);
   return Frame::of(status, std::move(descriptors));
 }
 

@@ -43,7 +43,7 @@ void Exported::ask_plugin(Backend& backend, std::byte* address) {
     refuse(error.what());
   }
   base_ = static_cast<std::byte*>(result.base);
-  share_ = {&backend, static_cast<std::int64_t>(result.bytes)};
+  share_ = {&backend, static_cast<std::int64_t>(result.bytes), {}, {}, identity_of(base_)};
   if (result.descriptor >= 0) {
     os::Descriptor descriptor(static_cast<int>(result.descriptor), "export_pointer");
     share_.parts.push_back({os::share(std::move(descriptor)), share_.bytes});

@@ -31,6 +31,8 @@ auto& own_handles() {
 
 std::uint64_t as_size(std::int64_t bytes) { return static_cast<std::uint64_t>(bytes); }
 
+std::uint64_t random_identity() { return os::random_id() >> 1U; }
+
 os::Descriptor create_shared(Backend& backend, std::int64_t bytes) {
   std::int32_t number = -1;
   tb_status status = backend.attempt(&tb_plugin::create_shared, as_size(bytes), &number);
@@ -68,8 +70,9 @@ std::shared_ptr<Segment> Segment::allocate(Backend& backend, std::int64_t bytes)
     fail<Unsupported>("{} has no memory that processes can share", backend.name());
   }
   bytes = round_up(std::max<std::int64_t>(bytes, 1), backend.granularity());
-  auto segment =
-      open({&backend, bytes, {{os::share(create_shared(backend, bytes)), bytes}}}, TB_ACCESS_WRITE);
+  auto segment = open(
+      {&backend, bytes, {{os::share(create_shared(backend, bytes)), bytes}}, {}, random_identity()},
+      TB_ACCESS_WRITE);
   if (backend.is_host()) populate(segment->address_, bytes);
   return segment;
 }
@@ -79,6 +82,8 @@ std::shared_ptr<Segment> Segment::open(Share share, tb_access access) {
   if (const auto& handle = segment->share_.handle) {
     segment->open_handle(*handle);
     if (!segment->opened_handle_) return segment;
+    segment->first_opening_ = around(segment->address_);
+    if (segment->first_opening_ || segment->share_.bytes == 0) return segment;
   } else {
     segment->map_parts();
     segment->inherit(true);
@@ -175,6 +180,15 @@ void Segment::forbid_reuse() const {
 bool Segment::may_reuse() const noexcept {
   return share_.backend->is_host() &&
          (::fcntl(share_.parts.front().descriptor->get(), F_GET_SEALS) & F_SEAL_SEAL) == 0;
+}
+
+std::uint64_t identity_of(const std::byte* address) {
+  static const std::uint64_t this_process = random_identity();
+  const auto segment = Segment::around(address);
+  if (!segment || segment->access() == TB_ACCESS_COPY_ON_WRITE || segment->share().identity == 0) {
+    return this_process + reinterpret_cast<std::uintptr_t>(address);
+  }
+  return segment->share().identity + as_size(address - segment->address());
 }
 
 std::shared_ptr<const void> remember_own_handle(const IpcHandle& handle, std::byte* base) {

@@ -27,7 +27,13 @@ struct Share {
   std::int64_t bytes = 0;
   std::vector<Part> parts{};
   std::optional<IpcHandle> handle{};
+  /// The identity_of() its first byte.
+  std::uint64_t identity = 0;
 };
+
+/// A number for a byte of memory that is the same through every mapping of it, where its address is
+/// not. Each allocation takes a range of them that starts at random.
+[[nodiscard]] std::uint64_t identity_of(const std::byte* address);
 
 /// Memory that another process can map, as this process maps it.
 class Segment : Immovable {
@@ -66,6 +72,8 @@ class Segment : Immovable {
   std::size_t mapped_parts_ = 0;
   bool opened_handle_ = false;
   bool inherited_ = false;
+  /// A driver gives one address for every opening of a handle. The first stands for them all.
+  std::shared_ptr<Segment> first_opening_;
   os::Birthplace birthplace_;
 };
 

@@ -1,5 +1,6 @@
 #include "os/descriptor.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <utility>
@@ -26,7 +27,13 @@ Descriptor*& owner_of(int number) {
 Descriptor::Descriptor(int number, std::string_view action) : number_(number) {
   if (number < 0) fail_system(action);
   const ProcessLock lock;
-  owner_of(number) = this;
+  // With standard error closed, the program's next warning would be written into shared memory.
+  if (number <= STDERR_FILENO) {
+    number_ = ::fcntl(number, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    ::close(number);
+    if (number_ < 0) fail_system(action, EMFILE);
+  }
+  owner_of(number_) = this;
 }
 
 Descriptor::Descriptor(Descriptor&& other) noexcept { *this = std::move(other); }

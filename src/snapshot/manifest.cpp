@@ -30,7 +30,8 @@ void check_tensor(const TensorRecord& tensor, const std::vector<SegmentRecord>& 
 }  // namespace
 
 SegmentRecord SegmentRecord::of(const Share& share) {
-  SegmentRecord record{share.backend->name(), share.backend->uuid(), share.bytes, {}, share.handle};
+  SegmentRecord record{share.backend->name(), share.backend->uuid(), share.bytes, {},
+                       share.handle,          share.identity};
   for (const Share::Part& part : share.parts) record.parts.push_back(part.bytes);
   return record;
 }

@@ -21,11 +21,12 @@ struct SegmentRecord {
   /// The size of each of its descriptors, which travel in this order.
   std::vector<std::int64_t> parts{};
   std::optional<IpcHandle> handle{};
+  std::uint64_t identity = 0;
 
   [[nodiscard]] static SegmentRecord of(const Share& share);
 
   static auto fields(auto& self) {
-    return std::tie(self.device, self.uuid, self.bytes, self.parts, self.handle);
+    return std::tie(self.device, self.uuid, self.bytes, self.parts, self.handle, self.identity);
   }
 };
 

@@ -14,7 +14,11 @@ std::vector<Share> shares_of(const Manifest& manifest,
                              std::span<const os::SharedDescriptor> memory) {
   std::vector<Share> shares;
   for (const SegmentRecord& record : manifest.segments) {
-    Share share{&find_backend(record.device, record.uuid), record.bytes, {}, record.handle};
+    Share share{&find_backend(record.device, record.uuid),
+                record.bytes,
+                {},
+                record.handle,
+                record.identity};
     if (record.parts.size() > memory.size()) fail<Corrupt>("it came without some of its memory");
     for (const std::int64_t bytes : record.parts) {
       share.parts.push_back({memory.front(), bytes});

@@ -44,19 +44,21 @@ void CopyBatch::add(const View& destination, const View& source) {
 }
 
 void CopyBatch::note(const View& view, bool written) {
-  ranges_.push_back({view.storage->backend, view.begin(), view.end(), written});
+  const std::uint64_t begin = identity_of(view.begin());
+  const auto bytes = static_cast<std::uint64_t>(view.end() - view.begin());
+  ranges_.push_back({view.storage->backend, begin, begin + bytes, written});
   if (view.storage->ready) ready_.push_back(view.storage->ready);
 }
 
 bool CopyBatch::overwrites_a_source() {
   std::ranges::sort(ranges_, {},
                     [](const Range& range) { return std::pair(range.backend, range.begin); });
-  std::array<std::byte*, 2> reach{};  // of what is read, and of what is written
+  std::array<std::uint64_t, 2> reach{};  // of what is read, and of what is written
   const Backend* backend = nullptr;
   for (const Range& range : ranges_) {
     if (std::exchange(backend, range.backend) != range.backend) reach = {};
     if (range.begin < reach.at(range.written ? 0 : 1)) return true;
-    std::byte*& own = reach.at(range.written ? 1 : 0);
+    std::uint64_t& own = reach.at(range.written ? 1 : 0);
     own = std::max(own, range.end);
   }
   return false;

@@ -16,10 +16,11 @@ class CopyBatch {
   void run();
 
  private:
+  /// Of identities, because two mappings of the same memory overlap at different addresses.
   struct Range {
     Backend* backend;
-    std::byte* begin;
-    std::byte* end;
+    std::uint64_t begin;
+    std::uint64_t end;
     bool written;
   };
 

@@ -30,7 +30,12 @@ Geometry geometry_of(const dlpack::Array& array, bool padded) {
 
 Tensor import_array(const dlpack::Array& array, std::uint64_t flags,
                     std::shared_ptr<const void> owner, const std::optional<Stream>& stream) {
-  const Residence residence = residence_of(array.device);
+  Residence residence = residence_of(array.device);
+  // Some producers call pinned memory the host's.
+  if (residence.kind == MemoryKind::host && array.data != nullptr &&
+      residence_of(array.data).kind == MemoryKind::pinned) {
+    residence.kind = MemoryKind::pinned;
+  }
   Storage storage{residence.backend, residence.kind, (flags & dlpack::read_only_flag) == 0,
                   std::move(owner)};
   if (stream && stream->device() == residence.backend->device() && !stream->device().is_host()) {

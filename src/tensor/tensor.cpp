@@ -74,7 +74,8 @@ Tensor wrap_foreign(Storage storage, std::byte* data, Geometry geometry, std::st
     }
     // A framework may have dropped the read-only flag of memory that came from a snapshot.
     const auto segment = Segment::around(data);
-    if (segment && segment->access() == TB_ACCESS_READ) storage.writable = false;
+    if (segment && !segment->share().handle && segment->access() == TB_ACCESS_READ)
+      storage.writable = false;
   }
   return View{std::make_shared<Storage>(std::move(storage)), data, std::move(geometry),
               std::move(layout)}

@@ -154,7 +154,7 @@ std::string run_peer(const std::vector<std::string>& arguments,
                      const std::vector<std::string>& environment) {
   std::vector<std::string> words{"env"};
   words.insert(words.end(), environment.begin(), environment.end());
-  words.insert(words.end(), {std::filesystem::read_symlink(program_invocation_name), "--peer"});
+  words.insert(words.end(), {program_invocation_name, "--peer"});
   words.insert(words.end(), arguments.begin(), arguments.end());
   std::vector<char*> pointers(words.size() + 1);
   std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });

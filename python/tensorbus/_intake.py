@@ -38,6 +38,9 @@ class Intake:
             return _from_numpy(numpy, source, use)
         if (torch := sys.modules.get("torch")) and isinstance(source, torch.Tensor):
             plain = _torch_tensor.prepare(source, may_copy=use is Use.COPY_FROM)
+            # A non_blocking copy may still be writing it, and DLPack has no stream for the host.
+            if plain.is_cpu and torch.cuda.is_initialized() and plain.is_pinned():
+                self._stream_for(plain, _core.device(f"cuda:{torch.cuda.current_device()}"))
             with _torch_tensor.on_its_device(plain):
                 return self._from_producer(plain)
         if use is Use.WRITE and (jax := sys.modules.get("jax")) and isinstance(source, jax.Array):

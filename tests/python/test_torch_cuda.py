@@ -47,6 +47,16 @@ def test_publish_waits_for_a_slow_fill(bus, told, copy):
         assert values_of(bus.open("m")["w"]) == {value}
 
 
+def test_publish_waits_for_a_copy_into_pinned_memory(bus):
+    pinned = torch.zeros(LENGTH, dtype=torch.int32, pin_memory=True)
+    for value in ROUNDS:
+        source = full(value)
+        stall()
+        pinned.copy_(source, non_blocking=True)
+        bus.publish("m", {"w": pinned})
+        assert values_of(bus.open("m")["w"]) == {value}
+
+
 def test_a_commit_waits_for_a_slow_fill_on_any_stream(bus):
     side = torch.cuda.Stream()
     for value in ROUNDS:

@@ -1,6 +1,7 @@
 #include "base/text.hpp"
 
 #include <array>
+#include <bit>
 
 namespace tensorbus {
 namespace {
@@ -60,10 +61,9 @@ std::string quote_path(const std::filesystem::path& path) { return quote(path.na
 
 std::string show_bytes(std::uint64_t bytes) {
   if (bytes < 1024) return text("{} B", bytes);
-  auto value = static_cast<double>(bytes) / 1024;
-  std::string_view prefixes = "KMGTPE";
-  for (; value >= 1024; value /= 1024) prefixes.remove_prefix(1);
-  return text("{:.2f} {}iB", value, prefixes[0]);
+  const auto power = static_cast<std::size_t>(std::bit_width(bytes) - 1) / 10;
+  const auto unit = static_cast<double>(std::uint64_t{1} << (10 * power));
+  return text("{:.2f} {}iB", static_cast<double>(bytes) / unit, "KMGTPE"[power - 1]);
 }
 
 std::string show_list(std::span<const std::int64_t> values) {

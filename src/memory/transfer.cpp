@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <ranges>
 
 #include "base/checked.hpp"
 #include "memory/dialect.hpp"
@@ -62,9 +63,9 @@ void bits_to_bytes(Transfer& transfer, DType dtype) {
 /// Gives one side of the transfer the strides of a buffer with no gaps.
 void pack_side(Transfer& transfer, std::int64_t Axis::* side, std::int64_t unit) {
   std::int64_t stride = transfer.run * unit;
-  for (auto axis = transfer.axes.rbegin(); axis != transfer.axes.rend(); ++axis) {
-    (*axis).*side = stride;
-    stride *= axis->length;
+  for (Axis& axis : std::views::reverse(transfer.axes)) {
+    axis.*side = stride;
+    stride *= axis.length;
   }
   merge_axes(transfer);
 }

@@ -48,9 +48,8 @@ bool is_valid(DType dtype) noexcept {
 
 template <class Integer>
 bool read_number(std::string_view digits, Integer& value) noexcept {
-  const char* end = digits.data() + digits.size();
-  const auto result = std::from_chars(digits.data(), end, value);
-  return result.ec == std::errc{} && result.ptr == end;
+  const auto result = std::from_chars(digits.begin(), digits.end(), value);
+  return result.ec == std::errc{} && result.ptr == digits.end();
 }
 
 }  // namespace

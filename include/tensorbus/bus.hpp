@@ -134,7 +134,9 @@ struct ServeOptions {
 /// The directory that an empty path stands for.
 [[nodiscard]] TB_API std::filesystem::path default_directory();
 
-/// Runs the bus's keeper on this thread until stop(). Throws AlreadyExists if one is running.
+/// Runs the bus's keeper on this thread until stop(). With no idle timeout, it takes over, with
+/// every name, from a keeper that has one, as those that clients start do. Otherwise it throws
+/// AlreadyExists if a keeper is running.
 TB_API void serve(const std::filesystem::path& directory = {}, const ServeOptions& options = {});
 
 /// Removes every name and ends the keeper. Returns false if none was running.

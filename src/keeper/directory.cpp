@@ -83,6 +83,10 @@ bool Directory::try_lock() const {
   return false;
 }
 
+os::Descriptor Directory::duplicate() const {
+  return {::fcntl(descriptor_.get(), F_DUPFD_CLOEXEC, 0), "cannot duplicate a descriptor"};
+}
+
 os::Descriptor Directory::try_claim(std::string_view name) const {
   os::Descriptor claims = os::reopen(os::open_file(file("claims"), O_RDWR | O_CREAT).get(), O_RDWR);
   const auto offset = static_cast<std::int64_t>(fingerprint(name) >> 2U);

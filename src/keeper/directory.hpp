@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <string_view>
+#include <utility>
 
 #include "os/descriptor.hpp"
 
@@ -18,6 +19,8 @@ class Directory {
   enum class IfAbsent : std::uint8_t { create, fail };
 
   Directory(const std::filesystem::path& path, IfAbsent if_absent);
+  /// From another's duplicate().
+  explicit Directory(os::Descriptor descriptor) noexcept : descriptor_(std::move(descriptor)) {}
 
   /// A short path to one of its files, which fits a socket address however long the directory's is.
   [[nodiscard]] std::filesystem::path file(const char* name) const;
@@ -27,6 +30,8 @@ class Directory {
 
   /// The keeper's lock, held until this object goes. Cleaners of /tmp skip a directory that has it.
   [[nodiscard]] bool try_lock() const;
+  /// It shares the lock, which then lasts until both are closed.
+  [[nodiscard]] os::Descriptor duplicate() const;
 
   /// The right to make a name, held until the result is closed or its process dies. Closed if
   /// someone else has it. It does not involve the keeper, and so outlives it.

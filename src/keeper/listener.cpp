@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <fstream>
 
 #include "base/error.hpp"
 #include "base/settings.hpp"
@@ -15,20 +14,10 @@
 
 namespace tensorbus::keeper {
 
-Listener::Listener(const std::filesystem::path& path)
-    : directory_(path, Directory::IfAbsent::create) {
-  if (!directory_.try_lock()) {
-    std::string pid = "unknown";
-    std::ifstream(directory_.file("keeper.pid")) >> pid;
-    fail<AlreadyExists>("a keeper is already running (process {}); end it with tensorbus stop",
-                        pid);
-  }
+void Listener::listen() {
   os::AtomicFile pid(directory_.file("keeper.pid"), 0600);
   os::write_at(pid.get(), 0, text("{}\n", ::getpid()));
   pid.commit();
-}
-
-void Listener::listen() {
   // A user may have used up their inotify instances. The keeper works without.
   if (const int number = ::inotify_init1(IN_CLOEXEC | IN_NONBLOCK); number >= 0) {
     deletions_ = os::Descriptor(number, {});

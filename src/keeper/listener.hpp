@@ -1,6 +1,6 @@
 #pragma once
 
-#include <filesystem>
+#include <utility>
 
 #include "keeper/directory.hpp"
 
@@ -9,11 +9,11 @@ namespace tensorbus::keeper {
 /// The keeper's hold on a bus's directory: its lock and its socket.
 class Listener {
  public:
-  /// Throws AlreadyExists if another keeper has it.
-  explicit Listener(const std::filesystem::path& path);
+  explicit Listener(Directory locked) noexcept : directory_(std::move(locked)) {}
 
   [[nodiscard]] const Directory& directory() const noexcept { return directory_; }
 
+  /// Writes keeper.pid first.
   void listen();
   [[nodiscard]] int socket() const noexcept { return socket_.get(); }
   /// Closed if nobody is waiting. It turns away other users, and whoever it has no room for.

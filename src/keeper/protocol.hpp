@@ -33,6 +33,10 @@ enum class Kind : std::uint16_t {
   restore = 14,
   retired = 15,
   closing = 16,
+
+  // These pass between two keepers.
+  take_over = 17,
+  yielded = 18,
 };
 
 /// One version of a name, as its publisher states it. It travels with descriptors: its ledger, its
@@ -91,6 +95,10 @@ using Stop = Bare<Kind::stop>;
 using Stopped = Bare<Kind::stopped>;
 /// The session has marked its liveness page closed.
 using Closing = Bare<Kind::closing>;
+/// Sent again and again. Each gets a Restore of the next version, until one gets Yielded.
+using TakeOver = Bare<Kind::take_over>;
+/// It comes with the locked directory, or with nothing from a keeper that stays.
+using Yielded = Bare<Kind::yielded>;
 
 template <Kind Which>
 struct Offer {

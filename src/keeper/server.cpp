@@ -11,6 +11,7 @@
 #include "base/settings.hpp"
 #include "keeper/listener.hpp"
 #include "keeper/requests.hpp"
+#include "keeper/takeover.hpp"
 
 namespace tensorbus::keeper {
 namespace {
@@ -29,12 +30,14 @@ struct Peer {
 
 class Server : Immovable {
  public:
-  Server(const std::filesystem::path& path, Duration idle_timeout)
-      : listener_(path),
+  Server(Inheritance inheritance, Duration idle_timeout)
+      : listener_(std::move(inheritance.directory)),
         catalog_(listener_.directory().file("journal"),
                  [this](const Entry& entry) { tell_publisher(entry); }),
         poller_(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1"),
         idle_timeout_(idle_timeout) {
+    for (Frame& frame : inheritance.versions) inherit(std::exchange(frame, {}));
+    sweep();
     listener_.listen();
     watch(EPOLL_CTL_ADD, listener_.socket(), EPOLLIN);
     if (listener_.deletions() >= 0) watch(EPOLL_CTL_ADD, listener_.deletions(), EPOLLIN);
@@ -51,6 +54,12 @@ class Server : Immovable {
   }
 
  private:
+  void inherit(const Frame& frame) try {
+    static_cast<void>(catalog_.restore(frame.as<Restore>().entry, frame.descriptors));
+  } catch (const Error& error) {
+    log(error.what());  // the last keeper has gone, so giving up would lose the other names too
+  }
+
   void watch(int operation, int descriptor, std::uint32_t events) {
     epoll_event event{events, {.fd = descriptor}};
     if (::epoll_ctl(poller_.get(), operation, descriptor, &event) != 0) fail_system("epoll_ctl");
@@ -108,7 +117,7 @@ class Server : Immovable {
   /// Whatever goes wrong with one client ends its connection, and nothing else.
   void serve(int socket, std::uint32_t events) {
     const auto found = peers_.find(socket);
-    if (found == peers_.end()) return;
+    if (stopped_ || found == peers_.end()) return;
     Peer& peer = found->second;
     try {
       if (peer.request && (events & (EPOLLHUP | EPOLLERR)) != 0) throw PeerDied("it gave up");
@@ -157,6 +166,7 @@ class Server : Immovable {
       case Kind::restore: return restore(peer, frame);
       case Kind::closing: return sweep();
       case Kind::stop: return stop(peer);
+      case Kind::take_over: return yield(peer);
       default: peer.request.emplace(std::move(frame));
     }
   }
@@ -188,6 +198,12 @@ class Server : Immovable {
     catalog_.end_all();
     listener_.remove_socket();
     peer.connection.queue(Frame::of(Stopped{}));
+  }
+
+  void yield(Peer& peer) {
+    if (idle_timeout_ == forever) return peer.connection.queue(Frame::of(Yielded{}));
+    yield_to(peer.connection, catalog_, listener_.directory());
+    stopped_ = true;
   }
 
   void tell_publisher(const Entry& entry) {
@@ -245,7 +261,8 @@ void tensorbus::serve(const std::filesystem::path& directory, const ServeOptions
   const std::filesystem::path path = keeper::resolve_directory(directory);
   in_context("serve", path.native(), [&] {
     keeper::raise_descriptor_limit();
-    keeper::Server server(path, options.idle_timeout);
+    keeper::Server server(keeper::acquire(path, options.idle_timeout == forever),
+                          options.idle_timeout);
     if (options.on_ready) options.on_ready();
     server.run();
   });

@@ -48,6 +48,17 @@ def python_process(source, **environment):
             process.kill()
 
 
+@contextlib.contextmanager
+def serving(command):
+    with subprocess.Popen([command, "serve"], stdout=subprocess.PIPE) as server:
+        try:
+            assert select.select([server.stdout], [], [], 30)[0]
+            assert server.stdout.readline().startswith(b"serving ")
+            yield server
+        finally:
+            server.kill()
+
+
 def eventually(condition, seconds=10):
     deadline = time.monotonic() + seconds
     while not condition():

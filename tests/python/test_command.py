@@ -14,6 +14,7 @@ import pytest
 import safetensors.numpy
 
 import tensorbus as tb
+from support import serving
 
 WEIGHTS = {"embed": np.arange(512, dtype=np.float32).reshape(2, 256), "scale": np.array(3, np.int8)}
 
@@ -38,17 +39,6 @@ def checkpoint(tmp_path):
     path = tmp_path / "weights.safetensors"
     safetensors.numpy.save_file(WEIGHTS, path, metadata={"format": "np"})
     return path
-
-
-@contextlib.contextmanager
-def serving(command):
-    with subprocess.Popen([command, "serve"], stdout=subprocess.PIPE) as server:
-        try:
-            assert select.select([server.stdout], [], [], 30)[0]
-            assert server.stdout.readline().startswith(b"serving ")
-            yield server
-        finally:
-            server.kill()
 
 
 def terminal_output(command, *arguments, kind="xterm"):

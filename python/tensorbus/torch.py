@@ -44,14 +44,14 @@ def attach(module: _Module, snapshot: Snapshot, prefix: str = "") -> _Module:
     Raises:
         NotFound: An entry would be left unfilled. The message lists all that is wrong, and the
             module is unchanged.
-        InvalidArgument: The same, if only shapes are wrong.
+        InvalidArgument: The same, if only shapes are wrong or tied names have different values.
     """
     slots = list(_slots(module))
     sources = _match(slots, set(_opened(snapshot).names()), _check.text(prefix, "prefix"))
     values = _to_torch(snapshot, list(sources.values()))
     found = {name: values[source] for name, source in sources.items()}
     ties = _ties(slots)
-    _refuse_gaps(snapshot, ties, found)
+    _refuse_gaps(snapshot, module, ties, found)
     replacements = [(tie, _replacement(tie, found)) for tie in ties]
     for tie, replacement in replacements:
         for slot in tie:
@@ -151,14 +151,43 @@ def _match(slots: list[_Slot], available: set[str], prefix: str) -> dict[str, st
     return max(directions, key=len)
 
 
+def _same_values(first: torch.Tensor, second: torch.Tensor) -> bool:
+    if (first.dtype, first.shape) != (second.dtype, second.shape):
+        return False
+    if (first.data_ptr(), first.stride()) == (second.data_ptr(), second.stride()):
+        return True
+    # As bytes, so that NaN equals itself. The added axis lets any strides be viewed so.
+    first, second = (tensor.unsqueeze(-1).view(torch.uint8) for tensor in (first, second))
+    return torch.equal(first, second.to(first.device))
+
+
+def _broken_ties(ties: list[list[_Slot]], found: dict[str, torch.Tensor]) -> Iterator[str]:
+    for tie in ties:
+        names = [slot.name for slot in tie if slot.name in found]
+        if not all(_same_values(found[names[0]], found[name]) for name in names[1:]):
+            yield " = ".join(names) + ": tied in the module, but different in the snapshot"
+
+
+def _meta_attributes(module: torch.nn.Module) -> Iterator[str]:
+    for path, owner in module.named_modules():
+        for attribute, value in vars(owner).items():
+            if isinstance(value, torch.Tensor) and value.is_meta:
+                name = f"{path}.{attribute}" if path else attribute
+                yield f"{name}: a plain attribute on the meta device, which no snapshot fills"
+
+
 def _refuse_gaps(
-    snapshot: Snapshot, ties: list[list[_Slot]], found: dict[str, torch.Tensor]
+    snapshot: Snapshot,
+    module: torch.nn.Module,
+    ties: list[list[_Slot]],
+    found: dict[str, torch.Tensor],
 ) -> None:
     unfilled = [
         " = ".join(slot.name for slot in tie) + ": not in the snapshot"
         for tie in ties
         if any(slot.needs_filling for slot in tie) and not any(slot.name in found for slot in tie)
     ]
+    unfilled += _meta_attributes(module)
     misshapen = [
         f"{slot.name}: {list(slot.tensor.shape)} in the module, "
         f"{list(found[slot.name].shape)} in the snapshot"
@@ -166,12 +195,12 @@ def _refuse_gaps(
         for slot in tie
         if slot.name in found and found[slot.name].shape != slot.tensor.shape
     ]
-    if problems := unfilled + misshapen:
+    if problems := [*unfilled, *misshapen, *_broken_ties(ties, found)]:
         raise (NotFound if unfilled else InvalidArgument)(
             f'attach "{snapshot.name}": {len(problems)} of the module\'s entries cannot be filled, '
             f"so it is unchanged. Check the prefix (the snapshot's names start with "
             f"{next(iter(snapshot), None)!r}), and give memory first to any non-persistent buffer "
-            "that a checkpoint leaves out.\n  " + "\n  ".join(problems)
+            "or plain attribute that a checkpoint leaves out.\n  " + "\n  ".join(problems)
         )
 
 

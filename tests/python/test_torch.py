@@ -172,3 +172,37 @@ def test_the_pool_s_allocator_returns_null_instead_of_throwing():
     allocate.restype = ctypes.c_void_p
     assert allocate(ctypes.c_size_t(1 << 20), 99, None) is None
     assert library.tensorbus_torch_release
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda w: w + 1, lambda w: -w, lambda w: w.view(torch.int32)],
+    ids=["value", "sign of zero", "dtype"],
+)
+def test_tied_names_that_differ_in_the_snapshot_are_refused(bus, change):
+    weight, model = torch.zeros(5, 4), hollow()
+    values = {**tensors(Model()), "embed.weight": weight, "head.weight": change(weight)}
+    snapshot = shared(bus, values)
+    with pytest.raises(tb.InvalidArgument, match=r"embed\.weight = head\.weight: tied"):
+        attach(model, snapshot)
+    assert all(tensor.is_meta for tensor in tensors(model).values())
+
+
+def test_equal_copies_fill_a_tie_whatever_their_strides(bus):
+    weight = torch.rand(5, 4).fill_diagonal_(torch.nan)
+    values = {**tensors(Model()), "embed.weight": weight, "head.weight": weight.T.contiguous().T}
+    snapshot = shared(bus, values)
+    assert snapshot["embed.weight"].address != snapshot["head.weight"].address
+    model = attach(hollow(), snapshot)
+    assert model.head.weight is model.embed.weight
+    assert model.head.weight.detach().cpu().numpy().tobytes() == weight.numpy().tobytes()
+
+
+def test_a_plain_attribute_on_the_meta_device_is_unfilled(bus):
+    model, snapshot = hollow(), shared(bus, tensors(Model()))
+    model.norm.mask = torch.ones(2, device="meta")
+    with pytest.raises(tb.NotFound, match=r"norm\.mask: a plain attribute"):
+        attach(model, snapshot)
+    assert model.embed.weight.is_meta
+    model.norm.mask = mask = torch.ones(2)
+    assert attach(model, snapshot).norm.mask is mask

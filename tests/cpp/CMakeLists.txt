@@ -1,4 +1,11 @@
-find_package(GTest 1.12 REQUIRED)
+include(FetchContent)
+
+FetchContent_Declare(googletest SYSTEM
+  GIT_REPOSITORY https://github.com/google/googletest.git GIT_TAG v1.15.2 GIT_SHALLOW ON
+  FIND_PACKAGE_ARGS 1.12 NAMES GTest)
+set(BUILD_GMOCK OFF)
+set(INSTALL_GTEST OFF)
+FetchContent_MakeAvailable(googletest)
 
 add_executable(tensorbus_tests
   bus_test.cpp copy_test.cpp device_test.cpp dlpack_test.cpp internals_test.cpp main.cpp

@@ -141,3 +141,27 @@ def test_a_missing_or_short_record_is_an_error(record):
     record.write_bytes(bytes(40))
     with pytest.raises(tb.Corrupt, match="72"):
         share_external_data(record.name, (1,), "uint8", "sim:0")
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["empty opened first", "empty opened last"])
+@pytest.mark.parametrize("closed", ["empty", "whole"])
+def test_two_openings_of_a_record_close_in_either_order(accelerator, vendor, record, order, closed):
+    shapes = [("empty", (0,)), ("whole", (SIZE,))][::order]
+    source = peer(
+        accelerator,
+        record,
+        "import time",
+        "from probes import GLANCE",
+        "from tensorbus.fastdeploy import share_external_data",
+        "def share(shape): return share_external_data(record.name, shape, 'uint8', device)",
+        f"opened = {{name: share(shape) for name, shape in {shapes}}}",
+        f"del opened[{closed!r}]",
+        "time.sleep(GLANCE)",
+        "whole = opened['whole'] if 'whole' in opened else share((size,))",
+        "opened.clear()",
+        "time.sleep(GLANCE)",
+        "found = tb.from_blob(whole.address, size, 'uint8')",
+        "print(found.device == device and found.tobytes() == random_bytes(size).tobytes())",
+    )
+    with exporter(accelerator, record, "tb.fastdeploy.set_data_ipc(cache, record.name)"):
+        assert run_python(source, quiet=False) == "True"

@@ -3,13 +3,23 @@
 import contextlib
 import itertools
 import random
+import signal
 import time
 
 import pytest
 
 import tensorbus as tb
 from payloads import filled, values
-from probes import GLANCE, eventually, kill_keeper, names, readers, stopped
+from probes import (
+    GLANCE,
+    eventually,
+    keeper_pid,
+    kill_keeper,
+    names,
+    readers,
+    segment_count,
+    stopped,
+)
 
 pytest_plugins = ["spawning"]
 
@@ -242,3 +252,34 @@ def test_rival_publishers_and_removals_under_kills_never_share_a_version(
     (even, seen_by_even), (odd, seen_by_odd) = (rival.result() for rival in rivals)
     assert sorted([*even, *odd]) == list(range(1, len(even) + len(odd) + 1))
     assert (seen_by_even | seen_by_odd).items() <= (even | odd).items()
+
+
+def test_a_commit_interrupted_under_a_keeper_that_then_dies_leaks_nothing(bus, bus_dir, spawn):
+    def publish_until_interrupted(me):
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        me.bus.publish("model", {"w": bytes(1 << 20)}, persist=True)
+
+    publisher = spawn()
+    publisher.run(lambda me: me.bus.list())
+    with stopped(keeper_pid(bus_dir)):
+        with pytest.raises(KeyboardInterrupt):
+            publisher.run(publish_until_interrupted)
+        assert segment_count(publisher.pid) > 0
+        kill_keeper(bus_dir)
+    assert names(bus) == {}
+    publisher.run(lambda me: me.bus.close())
+    eventually(lambda: segment_count(publisher.pid) + segment_count(keeper_pid(bus_dir)) == 0)
+
+
+def test_a_name_does_not_return_after_a_stop_that_found_no_keeper(bus_dir, spawn):
+    publisher = spawn()
+    publisher.publish("model", 1, persist=True)
+    with stopped(publisher.pid):
+        kill_keeper(bus_dir)
+        assert not tb.stop()
+        bus = tb.Bus()
+    with bus:
+        publisher.run(lambda me: me.bus.list())
+        with pytest.raises(tb.Timeout, match="the bus was stopped"):
+            bus.open("model", timeout=GLANCE)

@@ -232,3 +232,14 @@ def test_a_reader_is_not_gone_while_its_fork_holds_the_view(bus, spawn):
         bus.remove("batch", after_readers=1, timeout=GLANCE)
     fork.release()
     bus.remove("batch", after_readers=1, timeout=10)
+
+
+def test_a_failed_open_does_not_count_as_a_reader(bus):
+    bus.publish("batch", filled(1), copy=False)
+    with tb.Bus() as reader:
+        with pytest.raises(tb.PermissionDenied):
+            reader.open("batch", writable=True)
+        with pytest.raises(tb.Timeout, match="0 of 1"):
+            bus.remove("batch", after_readers=1, timeout=GLANCE)
+        reader.open("batch").close()
+        bus.remove("batch", after_readers=1, timeout=10)

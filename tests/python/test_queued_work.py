@@ -130,3 +130,19 @@ def test_a_device_that_fails_in_open_leaves_no_reader_behind(bus, sim, spawn, en
         bus.open("model")
     eventually(lambda: not readers(bus, "model"))
     assert values(bus.open("model")) == {1}
+
+
+def test_a_pin_is_released_even_if_marking_the_devices_work_fails(bus, spawn):
+    def close_while_failing(me):
+        from support_sim import Sim
+
+        Sim().fail("record_device_event", 0, FAILED)
+        Sim().fail("synchronize_device", 0, FAILED)
+        me.snapshot.close()
+        eventually(lambda: Sim().mapped_bytes(0) == 0)
+
+    bus.publish("model", filled(1, SIM))
+    reader = spawn()
+    reader.open("model")
+    reader.run(close_while_failing)
+    bus.remove("model", after_readers=1, timeout=10)

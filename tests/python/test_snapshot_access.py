@@ -137,3 +137,22 @@ def test_read_into_checks_everything_before_a_byte_moves(bus, make_bad):
     with pytest.raises(tb.Error, match=f'"{next(iter(bad))}"'):
         bus.open("model").read_into({"a": good, **bad}, cast=True)
     assert not good.any()
+
+
+def test_a_copy_may_overlap_its_source_through_a_second_mapping(bus, device):
+    before = np.arange(1 << 20, dtype=np.int32)
+    with bus.create("cache", {"k": (before.shape, "int32")}, device=device, writable=True) as draft:
+        own = draft["k"]
+        tb.copy(own, before)
+    opened = bus.open("cache")["k"]
+    assert opened.address != own.address
+    tb.copy(own[1000:], opened[:-1000])
+    assert own.tobytes() == before[:1000].tobytes() + before[:-1000].tobytes()
+
+
+def test_read_into_may_overlap_its_source_through_a_second_mapping(bus, device):
+    before = np.arange(1 << 20, dtype=np.int32)
+    own = on(device, before)
+    bus.publish("cache", {"k": own}, copy=False)
+    bus.open("cache").read_into({"k": own[::-1]})
+    assert own.tobytes() == before[::-1].tobytes()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensorbus as tb
-from support import on_device, to_numpy
+from support import on_device, run_python, to_numpy
 
 
 def test_an_empty_tensor_describes_itself(device):
@@ -152,3 +152,18 @@ def test_iteration_gives_the_rows():
     assert [row.tobytes() for row in rows] == [b"\0\1", b"\2\3"]
     with pytest.raises(TypeError):
         iter(rows[0, 0])
+
+
+def test_a_write_to_a_closed_standard_error_cannot_reach_a_tensor():
+    source = """
+        import contextlib, os
+        import tensorbus as tb
+        tb.empty(1, "uint8")
+        os.close(2)
+        tensor = tb.empty(32, "uint8")
+        tb.copy(tensor, bytes(32))
+        with contextlib.suppress(OSError):
+            os.write(2, b"a warning")
+        print(tensor.tobytes().hex())
+    """
+    assert run_python(source) == "00" * 32

@@ -177,9 +177,9 @@ def test_threads_of_one_process_make_it_once(bus):
 
 def test_waiting_for_a_maker_times_out_and_blocks_no_other_name(bus):
     def make():
-        with tb.Bus() as other:
+        with tb.Bus() as other, ThreadPoolExecutor() as pool:
             with pytest.raises(tb.Timeout, match="model"):
-                other.open_or_create("model", pytest.fail, timeout=0.05)
+                pool.submit(other.open_or_create, "model", pytest.fail, timeout=0.05).result()
             other.open_or_create("other", lambda: bus.publish("other", {}), timeout=5)
         bus.publish("model", {})
 
@@ -196,3 +196,9 @@ def test_an_existing_name_is_opened_with_the_given_options(bus):
 def test_a_maker_that_publishes_nothing_is_an_error(bus):
     with pytest.raises(tb.Error, match="publish"):
         bus.open_or_create("model", lambda: None)
+
+
+def test_a_maker_that_asks_for_its_own_name_is_an_error(bus):
+    with pytest.raises(tb.InvalidArgument, match="called it again"):
+        bus.open_or_create("model", lambda: bus.open_or_create("model", pytest.fail, timeout=5))
+    assert bus.open_or_create("model", lambda: bus.publish("model", {}), timeout=5).version == 1

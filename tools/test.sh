@@ -81,7 +81,8 @@ test_arm64() {
     -Dfmt_DIR="/usr/lib/$(uname -m)-linux-gnu/cmake/fmt"
   wrap_in_emulator "$root/build-arm64/lib/tensorbus/keeper"
   wrap_in_emulator "$root/build-arm64/bin/tensorbus_tests"
-  run_ctest build-arm64 "$@"
+  # sim compiles its kernels for the processor that runs them.
+  CXX=aarch64-linux-gnu-g++ run_ctest build-arm64 "$@"
 }
 
 run_tests() {

@@ -101,7 +101,7 @@ void run_transfers(std::span<const Transfer> transfers, const std::optional<Stre
     Backend* device = direct_device(transfer);
     if (transfer.run == 0) continue;
     if (device == nullptr) {
-      transfer.split(Lane::piece_bytes(), staged);
+      transfer.split(Lane::piece_bytes, staged);
       staged_bytes += transfer.source_bytes();
     } else if (device->is_host()) {
       on_host.push_back(transfer);
@@ -121,10 +121,10 @@ void read_files(std::span<const FileRange> ranges, const Progress& progress) {
   std::vector<FileRange> pieces;
   std::int64_t total = 0;
   for (const FileRange& range : ranges) {
-    for (std::int64_t at = 0; at < range.bytes; at += Lane::piece_bytes()) {
+    for (std::int64_t at = 0; at < range.bytes; at += Lane::piece_bytes) {
       pieces.push_back({range.descriptor,
                         range.offset + at,
-                        std::min(Lane::piece_bytes(), range.bytes - at),
+                        std::min(Lane::piece_bytes, range.bytes - at),
                         {range.destination.backend, range.destination.address + at}});
     }
     total += range.bytes;
@@ -138,7 +138,7 @@ void write_file(int descriptor, std::int64_t offset, std::span<const Transfer> t
   std::vector<Transfer> pieces;
   std::int64_t total = 0;
   for (const Transfer& transfer : transfers) {
-    transfer.split(Lane::piece_bytes(), pieces);
+    transfer.split(Lane::piece_bytes, pieces);
     total += transfer.source_bytes();
   }
   move_pieces(pieces, total, 1, progress, [&](const Transfer& piece, Lanes& lanes) {

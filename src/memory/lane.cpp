@@ -2,7 +2,6 @@
 
 #include <map>
 
-#include "base/settings.hpp"
 #include "device/registry.hpp"
 #include "memory/device_copy.hpp"
 
@@ -12,7 +11,7 @@ namespace {
 std::shared_ptr<void> allocate(Backend& backend, decltype(&tb_plugin::allocate) take,
                                decltype(&tb_plugin::deallocate) give_back) {
   void* address = nullptr;
-  backend.call(take, static_cast<std::uint64_t>(Lane::piece_bytes()), &address);
+  backend.call(take, static_cast<std::uint64_t>(Lane::piece_bytes), &address);
   return {address, [&backend, give_back](void* owned) { backend.release(give_back, owned); }};
 }
 
@@ -39,11 +38,6 @@ Lane* take_idle_lane(Backend& backend) {
 }
 
 }  // namespace
-
-std::int64_t Lane::piece_bytes() {
-  static const std::int64_t bytes = count_setting("TENSORBUS_PIECE_KIB").value_or(2048) * kibibyte;
-  return bytes;
-}
 
 Lane::Slot::Slot(Backend& backend) : buffer(allocate_staging(backend)), free(backend) {}
 

@@ -13,8 +13,8 @@ namespace tensorbus {
 /// filled while the other is in flight.
 class Lane : Immovable {
  public:
-  /// The most that one piece may read.
-  [[nodiscard]] static std::int64_t piece_bytes();
+  /// The most that one piece may read. Loading is a fifth slower with half as much, or twice.
+  static constexpr std::int64_t piece_bytes = mebibyte;
 
   /// Lanes are kept for the next caller, because pinned memory is slow to allocate. Giving one back
   /// waits for its work.
@@ -22,7 +22,7 @@ class Lane : Immovable {
 
   explicit Lane(Backend& backend);
 
-  /// Host memory of piece_bytes(), free for the caller to fill and then pass to upload().
+  /// Host memory of piece_bytes, free for the caller to fill and then pass to upload().
   [[nodiscard]] Place next_buffer();
   /// Queues a transfer from the last next_buffer() to this device.
   void upload(const Transfer& piece);

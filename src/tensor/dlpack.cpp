@@ -152,7 +152,7 @@ void release_dlpack(DLManagedTensorVersioned* managed) noexcept {
 
 void release_dlpack(DLManagedTensor* managed) noexcept { call_deleter<dlpack::Legacy>(managed); }
 
-// Pinned memory goes out as the host's and managed memory as its device's: PyTorch takes no other.
+// Pinned memory goes out as the host's and managed memory as its device's, as all consumers know.
 DlpackDevice dlpack_device(const Tensor& tensor) {
   const Backend& backend = Backend::of(tensor.device());
   if (backend.table().dlpack_device == 0) {

@@ -91,7 +91,9 @@ TEST_F(Cuda, ManagedMemoryIsRecognisedCopiedAndNotShared) {
   const tb::Tensor tensor = wrap(managed, 4096);
   EXPECT_EQ(tensor.memory_kind(), tb::MemoryKind::managed);
   EXPECT_EQ(tensor.device().name(), "cuda:0");
-  EXPECT_EQ(tb::dlpack_device(tensor).type, 13);
+  // It is exported as its GPU's memory, and DLPack's own type for it is understood too.
+  EXPECT_EQ(tb::dlpack_device(tensor).type, 2);
+  EXPECT_EQ(tb::device_from_dlpack({13, 0}), tensor.device());
   EXPECT_TRUE(same_bytes(bytes_of(tensor.copy_to("cpu")), bytes));
   expect_unshareable(tensor, "managed");
   CUDA(cuMemFree, managed);

@@ -10,6 +10,7 @@ set(TENSORBUS_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address
 include(GNUInstallDirs)
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/embed.cmake)
 
 add_subdirectory(plugins)
 add_subdirectory(src)

@@ -1,4 +1,4 @@
-// Copies a strided box, in the kernel dialect. It follows convert.h and copy_plan.h.
+// Copies a strided box, in the kernel dialect. It follows copy_plan.h.
 
 #define TB_MOVE(type) *(TB_GLOBAL type*)to = *(TB_GLOBAL const type*)from
 
@@ -24,11 +24,9 @@ TB_FUNCTION void tb_convert_element(TB_GLOBAL tb_u8* to, TB_GLOBAL const tb_u8* 
   }
 }
 
-TB_KERNEL void tb_strided_copy(TB_GLOBAL tb_u8* destination, TB_GLOBAL const tb_u8* source,
-                               struct tb_copy_plan plan) {
-  const tb_u64 threads = (tb_u64)tb_block_count(0) * tb_block_size(0);
-  const tb_u64 first = (tb_u64)tb_block_index(0) * tb_block_size(0) + tb_thread_index(0);
-  for (tb_u64 word = first; word < plan.words; word += threads) {
+TB_KERNEL(tb_strided_copy, TB_GLOBAL tb_u8* destination, TB_GLOBAL const tb_u8* source,
+          struct tb_copy_plan plan) {
+  for (tb_u64 word = tb_global_index(0); word < plan.words; word += tb_global_size(0)) {
     TB_GLOBAL tb_u8* to = destination;
     TB_GLOBAL const tb_u8* from = source;
     tb_u64 rest = word;

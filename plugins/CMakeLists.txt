@@ -27,14 +27,23 @@ function(skip_plugin name reason)
   install(FILES ${plugin_build_dir}/${name}.missing DESTINATION ${plugin_install_dir})
 endfunction()
 
+# Kernels as host code, for sim and for the library's own host device.
+add_library(tensorbus_native STATIC native/compiler.cpp native/image.cpp)
+embed_text(tensorbus_native tensorbus::plugin::native runtime_text
+  plugins/common/cxx_runtime.h plugins/native/block.h plugins/native/runtime.h)
+target_include_directories(tensorbus_native PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(tensorbus_native PRIVATE tensorbus_warnings Threads::Threads ${CMAKE_DL_LIBS})
+
 add_plugin(sim
-  address_space.cpp compiler.cpp devices.cpp kernels.cpp memory.cpp plugin.cpp sim.cpp streams.cpp
-  transfers.cpp)
+  address_space.cpp devices.cpp kernels.cpp memory.cpp plugin.cpp sim.cpp streams.cpp transfers.cpp)
+target_link_libraries(tensorbus_sim PRIVATE tensorbus_native)
 
 include(cuda/find_header.cmake)
 if(TENSORBUS_CUDA_INCLUDE_DIR)
   add_plugin(cuda
     devices.cpp driver.cpp kernels.cpp memory.cpp nvrtc.cpp plugin.cpp sharing.cpp streams.cpp)
+  embed_text(tensorbus_cuda tensorbus::plugin::cuda runtime_text
+    plugins/common/cxx_runtime.h plugins/cuda/runtime.h)
   target_include_directories(tensorbus_cuda SYSTEM PRIVATE ${TENSORBUS_CUDA_INCLUDE_DIR})
 else()
   skip_plugin(cuda "the build found no cuda.h of CUDA 12 or later; install the CUDA toolkit, \

@@ -1,28 +1,19 @@
-# The kernels are compiled at run time, so their source goes into the library as text.
-set(strided_copy_source "")
-foreach(name convert.h copy_plan.h strided_copy.h)
-  set(path ${PROJECT_SOURCE_DIR}/kernels/${name})
-  file(READ ${path} part)
-  string(APPEND strided_copy_source "${part}")
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
-endforeach()
-file(CONFIGURE OUTPUT kernel_sources.cpp @ONLY CONTENT [=[
-namespace tensorbus::kernels {
-extern const char* const strided_copy_source = R"source(@strided_copy_source@)source";
-}
-]=])
-
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/keeper/main.cpp)
 
 # Compiled once, for the shared library, the keeper and the tests of internals.
-add_library(tensorbus_core STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/kernel_sources.cpp)
+add_library(tensorbus_core STATIC ${sources})
+embed_text(tensorbus_core tensorbus::kernels dialect_source
+  kernels/convert.h kernels/dialect/indices.h kernels/dialect/numbers.h kernels/dialect/atomics.h
+  kernels/dialect/reductions.h)
+embed_text(tensorbus_core tensorbus::kernels strided_copy_source
+  kernels/copy_plan.h kernels/strided_copy.h)
 target_include_directories(tensorbus_core
   PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR})
 target_compile_definitions(tensorbus_core PRIVATE TENSORBUS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tensorbus_core
   PUBLIC fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS}
-  PRIVATE nlohmann_json::nlohmann_json tensorbus_warnings)
+  PRIVATE nlohmann_json::nlohmann_json tensorbus_native tensorbus_warnings)
 
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")
 add_library(tensorbus SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)

@@ -42,13 +42,25 @@ enum {
 typedef int32_t tb_memory_kind;
 enum { TB_MEMORY_UNKNOWN = 0, TB_MEMORY_PINNED = 1, TB_MEMORY_MANAGED = 2, TB_MEMORY_DEVICE = 3 };
 
-/* The library zeroes each structure that a plugin fills, and sets its size. */
+/* The library zeroes each structure that a plugin fills, and sets its size. A plugin writes no
+ * field beyond that size. */
 typedef struct tb_device_properties {
   uint64_t size;
   uint8_t uuid[16]; /* names the physical device in every process */
   char model[128];
   uint64_t memory_bytes;
   uint64_t shared_granularity; /* shared memory comes in multiples of this; 0 if it has none */
+
+  /* For kernels; 0 if it has none. The library refuses a launch beyond them. */
+  uint64_t max_shared_bytes_per_block; /* static and dynamic together */
+  uint32_t max_threads_per_block;
+  uint32_t max_threads_per_multiprocessor;
+  uint32_t max_blocks_per_multiprocessor;
+  uint32_t multiprocessor_count;
+  uint32_t max_grid[3];
+  uint32_t max_block[3];
+  uint32_t warp_width; /* a power of two; 1 if threads cannot exchange registers */
+  uint32_t reserved;
 } tb_device_properties;
 
 typedef struct tb_pointer_info {
@@ -78,14 +90,53 @@ typedef struct tb_sink {
   void (*write)(void* context, const void* data, size_t bytes);
 } tb_sink;
 
+typedef struct tb_compilation {
+  uint64_t size;
+  const char* source; /* the runtime source, the rest of the dialect, then the user's source */
+  uint64_t option_count;
+  const char* const* options; /* the user's, a word each; every compiler takes -DNAME=VALUE */
+  const tb_sink* image;       /* for load_module(), in any process that has this compiler */
+  const tb_sink* log;         /* errors and warnings */
+} tb_compilation;
+
+typedef uint8_t tb_parameter_kind;
+enum {
+  TB_PARAMETER_UNKNOWN = 0,
+  TB_PARAMETER_VALUE = 1,
+  TB_PARAMETER_POINTER = 2,
+  TB_PARAMETER_CONST_POINTER = 3
+};
+
+/* Zero in any field means that the plugin cannot tell. This structure never grows. */
+typedef struct tb_parameter {
+  uint32_t bytes;
+  tb_parameter_kind kind;
+  /* DLPack's code and bits for the value, or for what is pointed to. No bits for a structure. */
+  uint8_t type_code;
+  uint8_t type_bits;
+  uint8_t reserved;
+} tb_parameter;
+
+typedef struct tb_kernel_info {
+  uint64_t size;
+  void* kernel; /* for launch(); the module owns it */
+  /* The rest is optional. */
+  const tb_parameter* parameters; /* the module owns them; not null if the count is known */
+  uint64_t parameter_count;
+  uint64_t static_shared_bytes;
+  uint64_t max_threads_per_block; /* if this kernel's limit is below the device's */
+} tb_kernel_info;
+
 typedef struct tb_launch {
   uint64_t size;
-  uint32_t grid[3];
+  uint32_t grid[3]; /* counts blocks; never zero */
   uint32_t block[3];
+  uint64_t shared_bytes; /* for TB_DYNAMIC_SHARED, aligned to 16 bytes */
   void* stream;
   uint64_t argument_count;
   void* const* arguments; /* each points to one argument's value */
   const size_t* argument_bytes;
+  const tb_parameter_kind* argument_kinds; /* TB_PARAMETER_VALUE or TB_PARAMETER_POINTER */
 } tb_launch;
 
 typedef struct tb_plugin {
@@ -130,8 +181,10 @@ typedef struct tb_plugin {
 
   /* ---- Optional: null where the device cannot ---- */
 
-  /* The device that this thread has selected through the vendor's own API. */
+  /* The device that this thread has selected in the vendor's own API. Both or neither: without
+   * them, the library keeps each thread's choice. */
   tb_status (*current_device)(int32_t* device);
+  tb_status (*set_current_device)(int32_t device);
   /* Records all the work that this process has queued on the device, on every stream. */
   tb_status (*record_device_event)(int32_t device, void* event);
   /* May be called before initialize(), and must not start the driver. Memory that is not this
@@ -157,15 +210,24 @@ typedef struct tb_plugin {
   tb_status (*close_handle)(int32_t device, void* base);
 
   /* Kernels. All six or none. */
-  /* The source that defines the kernel dialect on this device. The plugin owns it, for ever. */
-  const char* (*runtime_source)(void);
-  tb_status (*compile)(int32_t device, const char* source, const tb_sink* image,
-                       const tb_sink* log);
+  /* Writes the source that defines the primitives of the kernel dialect on this device. */
+  tb_status (*runtime_source)(int32_t device, const tb_sink* source);
+  /* TB_INVALID_ARGUMENT if the source or an option is wrong, TB_UNSUPPORTED with no compiler. */
+  tb_status (*compile)(int32_t device, const tb_compilation* compilation);
   tb_status (*load_module)(int32_t device, const void* image, size_t bytes, void** module);
+  /* Called only after the launches of its kernels have ended. */
   tb_status (*unload_module)(int32_t device, void* module);
-  /* The module owns the kernel. */
-  tb_status (*find_kernel)(int32_t device, void* module, const char* name, void** kernel);
+  /* TB_NOT_FOUND if the module has no such kernel. */
+  tb_status (*find_kernel)(int32_t device, void* module, const char* name, tb_kernel_info* info);
+  /* Queued. Several threads may launch one kernel at once. */
   tb_status (*launch)(int32_t device, void* kernel, const tb_launch* launch);
+
+  /* Writes text that changes whenever compile() could give another image for the same input: the
+   * compiler's version, the target, the plugin's own flags. Without it, nothing is cached. */
+  tb_status (*identify_compiler)(int32_t device, const tb_sink* identity);
+  /* The vendor's pass. It is given the user's source before every compilation, cached or not, and
+   * writes the whole of what is to be compiled in its place. It should keep the line numbers. */
+  tb_status (*rewrite_source)(int32_t device, const char* source, const tb_sink* rewritten);
 } tb_plugin;
 
 /* The one symbol that a plugin exports. The table lasts as long as the process. */

@@ -116,4 +116,8 @@ struct CopyOptions {
 /// Copies between any devices and strides, and returns when the copy has ended.
 TB_API void copy(const Tensor& destination, const Tensor& source, const CopyOptions& options = {});
 
+/// Queues the setting of every byte of a contiguous tensor.
+TB_API void fill_bytes(const Tensor& tensor, std::uint8_t value,
+                       const std::optional<Stream>& stream = {});
+
 }  // namespace tensorbus

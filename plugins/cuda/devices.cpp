@@ -38,6 +38,23 @@ CUcontext primary_context(std::int32_t device) {
   return context;
 }
 
+void describe_limits(std::int32_t device, tb_device_properties* properties) {
+#define TB_LIMIT(name) static_cast<std::uint32_t>(attribute(device, CU_DEVICE_ATTRIBUTE_##name))
+  properties->max_shared_bytes_per_block = TB_LIMIT(MAX_SHARED_MEMORY_PER_BLOCK);
+  properties->max_threads_per_block = TB_LIMIT(MAX_THREADS_PER_BLOCK);
+  properties->max_threads_per_multiprocessor = TB_LIMIT(MAX_THREADS_PER_MULTIPROCESSOR);
+  properties->max_blocks_per_multiprocessor = TB_LIMIT(MAX_BLOCKS_PER_MULTIPROCESSOR);
+  properties->multiprocessor_count = TB_LIMIT(MULTIPROCESSOR_COUNT);
+  properties->max_grid[0] = TB_LIMIT(MAX_GRID_DIM_X);
+  properties->max_grid[1] = TB_LIMIT(MAX_GRID_DIM_Y);
+  properties->max_grid[2] = TB_LIMIT(MAX_GRID_DIM_Z);
+  properties->max_block[0] = TB_LIMIT(MAX_BLOCK_DIM_X);
+  properties->max_block[1] = TB_LIMIT(MAX_BLOCK_DIM_Y);
+  properties->max_block[2] = TB_LIMIT(MAX_BLOCK_DIM_Z);
+  properties->warp_width = TB_LIMIT(WARP_SIZE);
+#undef TB_LIMIT
+}
+
 }  // namespace
 
 void initialize(std::int32_t* device_count) {
@@ -53,6 +70,7 @@ void describe(std::int32_t device, tb_device_properties* properties) {
   TB_CUDA(cuDeviceGetName, properties->model, static_cast<int>(sizeof properties->model), handle);
   TB_CUDA(cuDeviceTotalMem, &properties->memory_bytes, handle);
   properties->shared_granularity = shared_granularity(device);
+  describe_limits(device, properties);
 }
 
 void free_memory(std::int32_t device, std::uint64_t* bytes) {
@@ -67,6 +85,8 @@ void current_device(std::int32_t* device) {
   *device = 0;
   if (context != nullptr) TB_CUDA(cuCtxGetDevice, device);
 }
+
+void set_current_device(std::int32_t device) { TB_CUDA(cuCtxSetCurrent, primary_context(device)); }
 
 int attribute(std::int32_t device, CUdevice_attribute which) {
   int value = 0;

@@ -10,6 +10,7 @@ void initialize(std::int32_t* device_count);
 void describe(std::int32_t device, tb_device_properties* properties);
 void free_memory(std::int32_t device, std::uint64_t* bytes);
 void current_device(std::int32_t* device);
+void set_current_device(std::int32_t device);
 
 [[nodiscard]] int attribute(std::int32_t device, CUdevice_attribute which);
 

@@ -17,7 +17,7 @@ static_assert(CUDA_VERSION >= 12000, "the CUDA plugin needs the cuda.h of CUDA 1
   X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetUuid_v2) \
   X(cuDeviceGetAttribute) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain) \
   X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxPushCurrent) X(cuCtxPopCurrent) \
-  X(cuCtxSynchronize) X(cuThreadExchangeStreamCaptureMode) \
+  X(cuCtxSetCurrent) X(cuCtxSynchronize) X(cuThreadExchangeStreamCaptureMode) \
   X(cuMemGetInfo) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) \
   X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuMemGetAddressRange) \
   X(cuPointerGetAttribute) X(cuPointerGetAttributes) \

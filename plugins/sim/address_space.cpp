@@ -64,7 +64,12 @@ void with_memory_exposed(std::int32_t device, const std::function<void()>& body)
   auto& space = process_state<AddressSpace>();
   const std::scoped_lock lock(space.mutex);
   set_exposed(space, device, true);
-  body();
+  try {
+    body();
+  } catch (...) {
+    set_exposed(space, device, false);
+    throw;
+  }
   set_exposed(space, device, false);
 }
 

@@ -10,7 +10,7 @@
 #include <mutex>
 #include <span>
 
-#include "sim/system.hpp"
+#include "common/system.hpp"
 
 namespace tensorbus::plugin::sim {
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/boundary.hpp"
+#include "native/image.hpp"
 
 namespace tensorbus::plugin::sim {
 namespace {
@@ -35,11 +36,18 @@ void initialize(std::int32_t* device_count) {
 }
 
 void describe(std::int32_t device, tb_device_properties* properties) {
-  const std::string uuid = std::string("tensorbus-sim-#") + visible_devices()[check_device(device)];
+  const char physical = visible_devices()[check_device(device)];
+  const std::string uuid = std::string("tensorbus-sim-#") + physical;
   uuid.copy(reinterpret_cast<char*>(properties->uuid), sizeof properties->uuid);
   std::string_view("Simulated accelerator").copy(properties->model, sizeof properties->model - 1);
   properties->memory_bytes = device_bytes;
   properties->shared_granularity = granularity;
+  // As tight as a GPU's, and one device has NVIDIA's warps and the other AMD's.
+  native::describe_limits(properties);
+  properties->max_shared_bytes_per_block = std::uint64_t{48} << 10U;
+  properties->max_block[2] = 64;
+  properties->multiprocessor_count = 1;
+  properties->warp_width = physical == '0' ? 32 : 64;
 }
 
 std::size_t check_device(std::int32_t device) {

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "sim/system.hpp"
+#include "common/system.hpp"
 
 namespace tensorbus::plugin::sim {
 

@@ -7,9 +7,12 @@
 
 namespace tensorbus::plugin::sim {
 
+void runtime_source(std::int32_t device, const tb_sink* source);
+void identify_compiler(std::int32_t device, const tb_sink* identity);
+void compile(std::int32_t device, const tb_compilation* compilation);
 void load_module(std::int32_t device, const void* image, std::size_t bytes, void** module);
 void unload_module(std::int32_t device, void* module);
-void find_kernel(std::int32_t device, void* module, const char* name, void** kernel);
+void find_kernel(std::int32_t device, void* module, const char* name, tb_kernel_info* info);
 void launch(std::int32_t device, void* kernel, const tb_launch* launch);
 
 }  // namespace tensorbus::plugin::sim

@@ -3,7 +3,6 @@
 #include <tensorbus/plugin.h>
 
 #include "common/boundary.hpp"
-#include "sim/compiler.hpp"
 #include "sim/devices.hpp"
 #include "sim/failures.hpp"
 #include "sim/kernels.hpp"
@@ -59,12 +58,13 @@ constexpr tb_plugin table{
     TB_ENTRY(export_pointer),
     TB_ENTRY(open_handle),
     TB_ENTRY(close_handle),
-    .runtime_source = runtime_source,
+    TB_ENTRY(runtime_source),
     TB_ENTRY(compile),
     TB_ENTRY(load_module),
     TB_ENTRY(unload_module),
     TB_ENTRY(find_kernel),
     TB_ENTRY(launch),
+    TB_ENTRY(identify_compiler),
 };
 
 }  // namespace

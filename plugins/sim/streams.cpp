@@ -13,8 +13,8 @@
 #include <thread>
 #include <vector>
 
+#include "common/system.hpp"
 #include "sim/devices.hpp"
-#include "sim/system.hpp"
 
 namespace tensorbus::plugin::sim {
 namespace {

@@ -18,6 +18,7 @@ inline constexpr std::size_t tensors = 1'000'000;
 inline constexpr std::size_t manifest_bytes = 256 * mebibyte;
 inline constexpr std::size_t descriptors = 8192;
 inline constexpr std::size_t counted_readers = 4096;
+inline constexpr std::size_t kernel_arguments = 256;
 
 }  // namespace limits
 

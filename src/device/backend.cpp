@@ -28,6 +28,21 @@ void fail_plugin(const tb_plugin& table, tb_status status, const std::string& su
   }
 }
 
+namespace {
+
+void read_kernel_limits(const tb_device_properties& described, DeviceProperties& properties) {
+  properties.max_shared_bytes_per_block = described.max_shared_bytes_per_block;
+  properties.max_threads_per_block = described.max_threads_per_block;
+  properties.max_threads_per_multiprocessor = described.max_threads_per_multiprocessor;
+  properties.max_blocks_per_multiprocessor = described.max_blocks_per_multiprocessor;
+  properties.multiprocessor_count = described.multiprocessor_count;
+  std::ranges::copy(described.max_grid, properties.max_grid.begin());
+  std::ranges::copy(described.max_block, properties.max_block.begin());
+  properties.warp_width = described.warp_width;
+}
+
+}  // namespace
+
 namespace detail {
 
 Backend::Backend(const tb_plugin& table, std::int32_t index, std::string name)
@@ -38,6 +53,7 @@ Backend::Backend(const tb_plugin& table, std::int32_t index, std::string name)
   properties_.model.assign(described.model, ::strnlen(described.model, sizeof described.model));
   properties_.uuid = show_uuid(uuid_);
   properties_.memory_bytes = described.memory_bytes;
+  if (table.launch != nullptr) read_kernel_limits(described, properties_);
   granularity_ = static_cast<std::int64_t>(described.shared_granularity);
 }
 

@@ -14,6 +14,7 @@ int Device::index() const noexcept { return backend_->index(); }
 bool Device::is_host() const noexcept { return backend_->is_host(); }
 const DeviceProperties& Device::properties() const { return backend_->properties(); }
 void Device::synchronize() const { wait_for_device(*backend_); }
+void Device::make_current() const { make_current_backend(*backend_); }
 
 std::uint64_t Device::free_bytes() const {
   std::uint64_t bytes = 0;

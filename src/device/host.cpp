@@ -4,14 +4,15 @@
 #include <sys/mman.h>
 #include <sys/utsname.h>
 
-#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
+#include "common/boundary.hpp"
 #include "device/backend.hpp"
+#include "device/host_kernels.hpp"
 #include "os/file.hpp"
 #include "os/mapping.hpp"
 #include "os/resources.hpp"
@@ -21,15 +22,15 @@ namespace {
 
 constexpr std::int32_t dlpack_cpu = 1;
 
-thread_local std::array<char, 512> last_error{};
-
 template <class Body>
-tb_status guarded(Body body) noexcept try {
-  body();
-  return TB_OK;
-} catch (const std::exception& error) {
-  static_cast<void>(std::snprintf(last_error.data(), last_error.size(), "%s", error.what()));
-  return dynamic_cast<const OutOfMemory*>(&error) != nullptr ? TB_OUT_OF_MEMORY : TB_DEVICE_ERROR;
+tb_status guarded(Body body) noexcept {
+  return plugin::guarded([&] {
+    try {
+      body();
+    } catch (const OutOfMemory& error) {
+      throw plugin::Failure(TB_OUT_OF_MEMORY, error.what());
+    }
+  });
 }
 
 /// An oversized allocation would succeed, and bring the OOM killer later.
@@ -50,6 +51,7 @@ tb_status describe(std::int32_t, tb_device_properties* properties) {
       std::snprintf(properties->model, sizeof properties->model, "%s host", system.machine));
   properties->memory_bytes = static_cast<std::uint64_t>(os::total_memory());
   properties->shared_granularity = static_cast<std::uint64_t>(os::page_bytes());
+  describe_host_kernels(properties);
   return TB_OK;
 }
 
@@ -131,7 +133,7 @@ tb_plugin make_table() noexcept {
   table.abi_minor = TB_PLUGIN_ABI_MINOR;
   table.type = "cpu";
   table.dlpack_device = dlpack_cpu;
-  table.last_error = []() -> const char* { return last_error.data(); };
+  table.last_error = plugin::last_error;
   table.initialize = [](std::int32_t* count) { return guarded([&] { *count = 1; }); };
   table.describe = describe;
   table.create_stream = table.create_event = succeed;
@@ -140,6 +142,7 @@ tb_plugin make_table() noexcept {
   table.synchronize_stream = table.record_device_event = succeed;
   table.synchronize_device = succeed;
   add_memory_entries(table);
+  add_host_kernel_entries(table);
   return table;
 }
 

@@ -1,8 +1,20 @@
 #include "device/module.hpp"
 
-#include "base/error.hpp"
+#include <algorithm>
+#include <bit>
+
+#include "base/codec.hpp"
+#include "base/settings.hpp"
+#include "device/event.hpp"
+#include "device/module_cache.hpp"
 
 namespace tensorbus {
+
+namespace kernels {
+/// What the dialect adds to a plugin's primitives. The build embeds it.
+extern const char* const dialect_source;
+}  // namespace kernels
+
 namespace {
 
 tb_sink sink_into(std::string& output) {
@@ -11,35 +23,132 @@ tb_sink sink_into(std::string& output) {
           }};
 }
 
-std::string compile(Backend& backend, std::string_view source) {
-  const auto runtime_source = backend.table().runtime_source;
-  if (runtime_source == nullptr) fail<Unsupported>("{} cannot run kernels", backend.name());
-  const std::string whole = text("{}\n#line 1\n{}", runtime_source(), source);
-  std::string image;
-  std::string log;
-  const tb_sink image_sink = sink_into(image);
-  const tb_sink log_sink = sink_into(log);
-  try {
-    backend.call(&tb_plugin::compile, whole.c_str(), &image_sink, &log_sink);
-  } catch (const Error& error) {
-    fail_as(error.kind(), log.empty() ? error.what() : text("{}\n{}", error.what(), log));
+/// Calls an entry whose last parameter is a sink.
+template <class Entry, class... Arguments>
+std::string text_from(Backend& backend, Entry tb_plugin::* entry, Arguments... arguments) {
+  std::string output;
+  const tb_sink sink = sink_into(output);
+  backend.call(entry, arguments..., &sink);
+  return output;
+}
+
+void check_request(const Backend& backend, std::string_view source, const CompileOptions& options) {
+  if (backend.table().launch == nullptr) fail<Unsupported>("{} has no kernels", backend.name());
+  const DeviceProperties& limits = backend.properties();
+  if (!std::has_single_bit(limits.warp_width) || limits.max_threads_per_block == 0) {
+    fail<Unsupported>("{}: its plugin describes warps of {} and blocks of {} threads",
+                      backend.name(), limits.warp_width, limits.max_threads_per_block);
   }
-  return image;
+  const auto has_null = [](std::string_view words) { return words.find('\0') != words.npos; };
+  if (has_null(source) || std::ranges::any_of(options.options, has_null)) {
+    fail<InvalidArgument>("the source or an option has a null character");
+  }
+}
+
+std::string as_c_string(std::string_view name) {
+  std::string literal = "\"";
+  for (const char letter : name) {
+    const auto code = static_cast<unsigned char>(letter);
+    if (letter == '"' || letter == '\\') literal += '\\';
+    literal += code < ' ' ? '?' : letter;
+  }
+  return literal + '"';
+}
+
+std::string users_source(Backend& backend, std::string_view source) {
+  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+  std::string text(source.substr(source.starts_with(byte_order_mark) ? byte_order_mark.size() : 0));
+  if (backend.table().rewrite_source == nullptr) return text;
+  return text_from(backend, &tb_plugin::rewrite_source, text.c_str());
+}
+
+std::string with_dialect(Backend& backend, std::string_view source, std::string_view name) {
+  return text(
+      "#define TB_WARP_WIDTH {}\n#define TB_MAX_THREADS_PER_BLOCK {}\n{}\n{}\n#line 1 {}\n{}\n",
+      backend.properties().warp_width, backend.properties().max_threads_per_block,
+      text_from(backend, &tb_plugin::runtime_source), kernels::dialect_source, as_c_string(name),
+      source);
+}
+
+/// It errs towards yes.
+bool reads_files(std::string_view source, const std::vector<std::string>& options) {
+  for (std::size_t at = source.find('#'); at != source.npos; at = source.find('#', at + 1)) {
+    const std::string_view line = source.substr(at, source.find('\n', at) - at);
+    if (line.find("include") != line.npos || line.find("embed") != line.npos ||
+        line.find("import") != line.npos) {
+      return true;
+    }
+  }
+  return std::ranges::any_of(options, [](std::string_view option) {
+    return option.find("include") != option.npos || option.starts_with("-imacros") ||
+           !option.starts_with('-');
+  });
+}
+
+std::optional<CacheEntry> entry_for(Backend& backend, std::string_view source,
+                                    const std::string& whole, const CompileOptions& options) {
+  if (!options.cache || backend.table().identify_compiler == nullptr) return std::nullopt;
+  if (reads_files(source, options.options)) {
+    log(text("{} is not cached, because it includes a file", quote(options.name)));
+    return std::nullopt;
+  }
+  const std::vector<std::string> parts{backend.table().type, backend.properties().model,
+                                       text_from(backend, &tb_plugin::identify_compiler), whole};
+  return CacheEntry(encode(parts) + encode(options.options));
+}
+
+Compiled compile(Backend& backend, const std::string& whole, const CompileOptions& options) {
+  Compiled compiled;
+  const tb_sink image = sink_into(compiled.image);
+  const tb_sink log = sink_into(compiled.log);
+  std::vector<const char*> words(options.options.size());
+  std::ranges::transform(options.options, words.begin(), &std::string::c_str);
+  const tb_compilation request{sizeof request, whole.c_str(), words.size(),
+                               words.data(),   &image,        &log};
+  try {
+    backend.call(&tb_plugin::compile, &request);
+  } catch (const Error& error) {
+    if (compiled.log.empty()) throw;
+    fail_as(error.kind(), text("{}\n{}", error.what(), compiled.log));
+  }
+  return compiled;
 }
 
 }  // namespace
 
-Module::Module(Backend& backend, std::string_view source) : backend_(backend) {
-  const std::string image = compile(backend, source);
-  backend.call(&tb_plugin::load_module, image.data(), image.size(), &handle_);
+namespace detail {
+
+LoadedModule::LoadedModule(Backend& backend, std::string_view source, const CompileOptions& options)
+    : backend_(backend) {
+  check_request(backend, source, options);
+  const std::string rewritten = users_source(backend, source);
+  const std::string whole = with_dialect(backend, rewritten, options.name);
+  const std::optional<CacheEntry> entry = entry_for(backend, rewritten, whole, options);
+  std::optional<Compiled> compiled = entry ? entry->read() : std::nullopt;
+  cached_ = compiled && try_load(compiled->image);
+  if (!cached_) {
+    compiled = compile(backend, whole, options);
+    load(compiled->image);
+    if (entry) entry->write(*compiled);
+  }
+  log_ = std::move(compiled->log);
 }
 
-Module::~Module() { backend_.release(&tb_plugin::unload_module, handle_); }
-
-void* Module::kernel(const char* name) const {
-  void* kernel = nullptr;
-  backend_.call(&tb_plugin::find_kernel, handle_, name, &kernel);
-  return kernel;
+void LoadedModule::load(std::string_view image) {
+  backend_.call(&tb_plugin::load_module, image.data(), image.size(), &handle_);
+  const auto unload = [&backend = backend_](void* module) {
+    backend.release(&tb_plugin::unload_module, module);
+  };
+  owner_ = outlive_device_work(backend_, std::shared_ptr<void>(handle_, unload));
 }
 
+bool LoadedModule::try_load(std::string_view image) try {
+  load(image);
+  return true;
+} catch (const Error& error) {
+  tensorbus::log(text("a cached module is rebuilt: {}", error.what()));
+  return false;
+}
+
+}  // namespace detail
 }  // namespace tensorbus

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <map>
 #include <sstream>
 
 #include "base/error.hpp"
@@ -67,11 +68,16 @@ Backend& backend_at(Plugin& plugin, std::int32_t index) {
   return *backends[static_cast<std::size_t>(index)];
 }
 
+/// For plugins that do not keep it themselves.
+thread_local std::map<const tb_plugin*, std::int32_t> current_indices;
+
 Backend& current_backend(Plugin& plugin) {
-  started_backends(plugin);
-  std::int32_t index = 0;
+  Backend& first = *started_backends(plugin).front();
   const auto current = plugin.table().current_device;
-  return backend_at(plugin, current != nullptr && current(&index) == TB_OK ? index : 0);
+  if (current == nullptr) return backend_at(plugin, current_indices[&plugin.table()]);
+  std::int32_t index = 0;
+  first.check(current(&index));
+  return backend_at(plugin, index);
 }
 
 }  // namespace
@@ -106,6 +112,14 @@ Backend& find_backend(std::string_view name, const Uuid& uuid) {
       "here: {}",
       show_uuid(uuid), quote(name),
       plugin.problem().empty() ? "check which devices this process is given" : plugin.problem());
+}
+
+void make_current_backend(Backend& backend) {
+  if (backend.table().set_current_device != nullptr) {
+    backend.call(&tb_plugin::set_current_device);
+  } else {
+    current_indices[&backend.table()] = backend.index();
+  }
 }
 
 Residence residence_of(const void* address) {

@@ -14,6 +14,9 @@ namespace tensorbus {
 /// The name is the device's in the process that gave the UUID.
 [[nodiscard]] Backend& find_backend(std::string_view name, const Uuid& uuid);
 
+/// Makes it the one that find_backend() gives for its bare type, on this thread.
+void make_current_backend(Backend& backend);
+
 struct Residence {
   /// The host, for pinned memory.
   Backend* backend = nullptr;

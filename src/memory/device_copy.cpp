@@ -1,41 +1,17 @@
 #include "memory/device_copy.hpp"
 
 #include <algorithm>
-#include <array>
-#include <map>
-#include <mutex>
 
 #include "base/checked.hpp"
-#include "base/settings.hpp"
-#include "device/module.hpp"
+#include "base/error.hpp"
+#include "device/own_kernel.hpp"
 #include "memory/dialect.hpp"
 
 namespace tensorbus {
 namespace {
 
-struct CopyKernel {
-  std::mutex mutex;
-  std::optional<Module> module;
-  void* handle = nullptr;
-  std::string absence;  // why the device has none
-};
-
-const CopyKernel& copy_kernel(Backend& backend) {
-  static auto* const kernels = new std::map<Backend*, CopyKernel>;
-  CopyKernel& kernel = [&]() -> CopyKernel& {
-    const os::ProcessLock lock;
-    return (*kernels)[&backend];
-  }();
-  const std::scoped_lock lock(kernel.mutex);
-  if (kernel.handle != nullptr || !kernel.absence.empty()) return kernel;
-  try {
-    kernel.handle =
-        kernel.module.emplace(backend, kernels::strided_copy_source).kernel("tb_strided_copy");
-  } catch (const Unsupported& error) {
-    kernel.absence = error.what();
-    log(text("strided copies will go row by row, which is slow: {}", kernel.absence));
-  }
-  return kernel;
+const OwnKernel& copy_kernel(Backend& backend) {
+  return own_kernel(backend, kernels::strided_copy_source, "tb_strided_copy");
 }
 
 /// The widest access, up to 16 bytes, that every address of the transfer is aligned for.
@@ -73,18 +49,13 @@ kernels::tb_copy_plan plan_for(const Transfer& transfer) {
   return plan;
 }
 
-void launch(void* kernel, const Transfer& transfer, void* stream) {
-  constexpr std::uint32_t block = 256;
-  constexpr std::uint64_t most_blocks = 8192;
-  kernels::tb_copy_plan plan = plan_for(transfer);
-  std::byte* destination = transfer.destination.address;
-  std::byte* source = transfer.source.address;
-  const std::array<void*, 3> arguments{&destination, &source, &plan};
-  constexpr std::array argument_bytes{sizeof destination, sizeof source, sizeof plan};
-  const auto blocks = static_cast<std::uint32_t>(std::min(plan.words / block + 1, most_blocks));
-  const tb_launch request{sizeof request,   {blocks, 1, 1},   {block, 1, 1},        stream,
-                          arguments.size(), arguments.data(), argument_bytes.data()};
-  transfer.destination.backend->call(&tb_plugin::launch, kernel, &request);
+void launch(const LoadedKernel& kernel, const Transfer& transfer, void* stream) {
+  constexpr std::int64_t most_blocks = 8192;
+  const kernels::tb_copy_plan plan = plan_for(transfer);
+  const std::int64_t block = std::min(kernel.max_threads_per_block(), 256U);
+  const std::int64_t blocks = divide_up(static_cast<std::int64_t>(plan.words), block);
+  kernel.launch_values({.grid = std::min(blocks, most_blocks), .block = block, .stream = stream},
+                       transfer.destination.address, transfer.source.address, plan);
 }
 
 void queue_plain(Backend& backend, const Transfer& transfer, tb_direction direction, void* stream) {
@@ -98,12 +69,12 @@ void queue_on_device(const Transfer& transfer, void* stream) {
   Backend& backend = *transfer.destination.backend;
   if (transfer.run == 0) return;
   if (transfer.is_plain()) return queue_plain(backend, transfer, TB_DEVICE_TO_DEVICE, stream);
-  const CopyKernel& kernel = copy_kernel(backend);
-  if (kernel.handle == nullptr && transfer.conversion) {
+  const OwnKernel& kernel = copy_kernel(backend);
+  if (!kernel.loaded && transfer.conversion) {
     fail<Unsupported>("a cast needs a kernel: {}", kernel.absence);
   }
-  if (kernel.handle != nullptr && transfer.axes.size() < TB_COPY_AXES) {
-    return launch(kernel.handle, transfer, stream);
+  if (kernel.loaded && transfer.axes.size() < TB_COPY_AXES) {
+    return launch(*kernel.loaded, transfer, stream);
   }
   for (std::int64_t index = 0; index < transfer.axes.front().length; ++index) {
     queue_on_device(transfer.row(index), stream);

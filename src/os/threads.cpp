@@ -46,12 +46,15 @@ std::thread start_thread(const char* name, std::function<void()> body) try {
   fail<OutOfMemory>("cannot start a thread: {}", error.what());
 }
 
+int most_threads() {
+  const auto most = count_setting("TENSORBUS_THREADS").value_or(std::min(usable_cores(), 16));
+  return static_cast<int>(std::min<std::int64_t>(most, 1024));
+}
+
 int threads_for(std::int64_t bytes) {
   const std::int64_t worthwhile = bytes / (2 * mebibyte);
   if (worthwhile <= 1) return 1;
-  const std::int64_t most =
-      count_setting("TENSORBUS_THREADS").value_or(std::min(usable_cores(), 16));
-  return static_cast<int>(std::min({worthwhile, most, std::int64_t{1024}}));
+  return static_cast<int>(std::min<std::int64_t>(worthwhile, most_threads()));
 }
 
 std::optional<std::size_t> Tasks::next() {
@@ -84,7 +87,7 @@ void run_workers(std::size_t task_count, int threads, const std::function<void(T
   guarded([&] {
     const std::size_t count = std::min(static_cast<std::size_t>(threads), task_count);
     others.reserve(count);
-    while (others.size() + 1 < count) others.push_back(start_thread("tb-copy", work));
+    while (others.size() + 1 < count) others.push_back(start_thread("tb-worker", work));
   });
   work();
   for (std::thread& other : others) other.join();

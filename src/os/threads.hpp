@@ -12,8 +12,9 @@ namespace tensorbus::os {
 /// Starts a thread that takes no signals, so that they reach the program's own threads.
 [[nodiscard]] std::thread start_thread(const char* name, std::function<void()> body);
 
-/// How many threads should move this many bytes: $TENSORBUS_THREADS at most, or else 16 and the
-/// number of cores.
+/// $TENSORBUS_THREADS, or else the number of cores, up to 16.
+[[nodiscard]] int most_threads();
+/// How many of those should move this many bytes.
 [[nodiscard]] int threads_for(std::int64_t bytes);
 
 /// Hands out the numbers below a count, each once, until it is cancelled.

@@ -110,6 +110,20 @@ void copy(const Tensor& destination, const Tensor& source, const CopyOptions& op
   fail_as(error.kind(), text("copy: {}", error.what()));
 }
 
+void fill_bytes(const Tensor& tensor, std::uint8_t value, const std::optional<Stream>& stream) {
+  const View& view = View::of(tensor);
+  Backend& backend = *view.storage->backend;
+  if (!tensor.writable()) fail<PermissionDenied>("fill_bytes: the tensor is read-only");
+  if (!tensor.is_contiguous() || tensor.size() * tensor.dtype().element_bits() % 8 != 0) {
+    fail<InvalidArgument>("fill_bytes: the tensor must be contiguous, and end at a whole byte");
+  }
+  if (stream && stream->device() != tensor.device()) stream->synchronize();
+  if (tensor.size() == 0) return;
+  view.storage->order_before(stream_on(backend, stream));
+  backend.call(&tb_plugin::fill, view.data, value, static_cast<std::uint64_t>(tensor.nbytes()),
+               stream_on(backend, stream));
+}
+
 Tensor Tensor::copy_to(Device device, const std::optional<Stream>& stream) const {
   View result = View::of(empty(view_->geometry.shape, dtype(), device));
   result.layout = layout();

@@ -58,6 +58,15 @@ std::shared_ptr<const Storage> Storage::mapped(Backend& backend, bool writable,
               outlive_device_work(backend, std::move(owner))});
 }
 
+void Storage::order_before(void* stream) const {
+  if (!ready) return;
+  if (backend->is_host()) {
+    ready->wait();
+  } else {
+    ready->make_wait(stream);
+  }
+}
+
 Tensor wrap_foreign(Storage storage, std::byte* data, Geometry geometry, std::string layout) {
   geometry.check();
   check_layout(layout, geometry.shape.size());

@@ -21,6 +21,9 @@ struct Storage {
   /// The work that produces the contents, if any was queued when they were handed over.
   std::shared_ptr<const Event> ready{};
 
+  /// Makes a stream of this device wait for `ready`.
+  void order_before(void* stream) const;
+
   /// For memory that the library mapped, which stays mapped under the device's queued work.
   [[nodiscard]] static std::shared_ptr<const Storage> mapped(Backend& backend, bool writable,
                                                              std::shared_ptr<const void> owner);

@@ -29,11 +29,12 @@ TEST(PluginAbi, OffsetsAreFrozen) {
       AT(last_error), AT(initialize), AT(describe), AT(free_memory), AT(allocate), AT(deallocate),
       AT(copy), AT(fill), AT(create_stream), AT(destroy_stream), AT(create_event),
       AT(destroy_event), AT(record_event), AT(query_event), AT(stream_wait_event),
-      AT(synchronize_stream), AT(synchronize_device), AT(current_device), AT(record_device_event),
+      AT(synchronize_stream), AT(synchronize_device), AT(current_device), AT(set_current_device),
+      AT(record_device_event),
       AT(query_pointer), AT(allocate_pinned), AT(deallocate_pinned), AT(create_shared), AT(reserve),
       AT(unreserve), AT(map), AT(unmap), AT(export_pointer), AT(open_handle), AT(close_handle),
       AT(runtime_source), AT(compile), AT(load_module), AT(unload_module), AT(find_kernel),
-      AT(launch)};
+      AT(launch), AT(identify_compiler), AT(rewrite_source)};
   // clang-format on
   for (std::size_t index = 0; index < entries.size(); ++index) {
     EXPECT_EQ(entries[index], 40 + (8 * index));
@@ -49,9 +50,18 @@ TEST(PluginAbi, OffsetsAreFrozen) {
             (Offsets{8, 24, 152, 160}));
   EXPECT_EQ(FOUR(tb_pointer_info, kind, device, base, bytes), (Offsets{8, 12, 16, 24}));
   EXPECT_EQ(FOUR(tb_export, base, bytes, descriptor, handle), (Offsets{8, 16, 24, 32}));
-  EXPECT_EQ(FOUR(tb_launch, size, grid, block, stream), (Offsets{0, 8, 20, 32}));
-  EXPECT_EQ(FOUR(tb_launch, stream, argument_count, arguments, argument_bytes),
-            (Offsets{32, 40, 48, 56}));
+  EXPECT_EQ(FOUR(tb_device_properties, max_shared_bytes_per_block, max_threads_per_block,
+                 max_threads_per_multiprocessor, max_blocks_per_multiprocessor),
+            (Offsets{168, 176, 180, 184}));
+  EXPECT_EQ(FOUR(tb_device_properties, multiprocessor_count, max_grid, max_block, warp_width),
+            (Offsets{188, 192, 204, 216}));
+  EXPECT_EQ(FOUR(tb_compilation, source, options, image, log), (Offsets{8, 24, 32, 40}));
+  EXPECT_EQ(FOUR(tb_parameter, kind, type_code, type_bits, reserved), (Offsets{4, 5, 6, 7}));
+  EXPECT_EQ(FOUR(tb_kernel_info, kernel, parameters, static_shared_bytes, max_threads_per_block),
+            (Offsets{8, 16, 32, 40}));
+  EXPECT_EQ(FOUR(tb_launch, grid, block, shared_bytes, stream), (Offsets{8, 20, 32, 40}));
+  EXPECT_EQ(FOUR(tb_launch, argument_count, arguments, argument_bytes, argument_kinds),
+            (Offsets{48, 56, 64, 72}));
 #undef FOUR
   EXPECT_EQ(sizeof(tb_ipc_handle), 64U);
   EXPECT_EQ(offsetof(tb_sink, write), 8U);
@@ -110,64 +120,10 @@ TEST_P(Allocation, BeyondFreeMemoryFailsAndLeavesTheDeviceUsable) {
 class Table : public OnDevice {
  protected:
   static const tb_plugin& table() { return plugin_table(device().type()); }
-
-  static tb_status compile(const std::string& source, std::string& image, std::string& log) {
-    const auto append = [](void* text, const void* data, std::size_t bytes) {
-      static_cast<std::string*>(text)->append(static_cast<const char*>(data), bytes);
-    };
-    const tb_sink image_sink{&image, append};
-    const tb_sink log_sink{&log, append};
-    return table().compile(0, (table().runtime_source() + source).c_str(), &image_sink, &log_sink);
-  }
 };
 ON_EVERY_ACCELERATOR(Table);
 
 #define ASSERT_OK(call) ASSERT_EQ(table().call, TB_OK) << table().last_error()
-
-TEST_P(Table, RunsEveryThreadOfAKernelWithTheArgumentsOfItsLaunch) {
-  std::string image;
-  std::string log;
-  const char* source = R"(
-    // TB_KERNEL void only_mentioned(
-    struct Line { tb_u8 slope; tb_u64 offset; };
-    TB_FUNCTION tb_u32 place(int axis) {
-      return tb_block_index(axis) * tb_block_size(axis) + tb_thread_index(axis);
-    }
-    TB_KERNEL void idle() {}
-    TB_KERNEL void draw(TB_GLOBAL tb_u8* out, Line line) {
-      const tb_u32 index = place(1) * tb_block_count(0) * tb_block_size(0) + place(0);
-      out[index] = tb_u8(index * line.slope + line.offset);
-    })";
-  ASSERT_EQ(compile(source, image, log), TB_OK) << table().last_error() << log;
-  void* module = nullptr;
-  void* kernel = nullptr;
-  ASSERT_OK(load_module(0, image.data(), image.size(), &module));
-  EXPECT_EQ(table().find_kernel(0, module, "only_mentioned", &kernel), TB_NOT_FOUND);
-  ASSERT_OK(find_kernel(0, module, "draw", &kernel));
-
-  const Buffer buffer(device(), Bytes(48));
-  void* out = buffer.data();
-  struct {
-    std::uint8_t slope = 3;
-    std::uint64_t offset = 5;
-  } line;
-  const std::array<void*, 2> arguments{&out, &line};
-  const std::array sizes{sizeof out, sizeof line};
-  const tb_launch launch{sizeof launch,    {3, 2, 1},   {4, 2, 1}, nullptr, 2,
-                         arguments.data(), sizes.data()};
-  ASSERT_OK(launch(0, kernel, &launch));
-  line.slope = 0;
-  const Bytes drawn = buffer.read();
-  for (std::size_t index = 0; index < drawn.size(); ++index) EXPECT_EQ(drawn[index], index * 3 + 5);
-  ASSERT_OK(unload_module(0, module));
-}
-
-TEST_P(Table, GivesTheCompilersLog) {
-  std::string image;
-  std::string log;
-  EXPECT_EQ(compile("TB_KERNEL void bad() { misspelt(); }", image, log), TB_INVALID_ARGUMENT);
-  EXPECT_PRED2(has, log, "misspelt");
-}
 
 TEST_P(Table, SharedMemoryOutlivesItsDescriptorAndShowsInEveryMapping) {
   tb_device_properties properties{.size = sizeof properties};

@@ -1,8 +1,10 @@
 // Runs the tests or, after --peer, plays the second process of one of them.
 #include <unistd.h>
 
+#include <cstdlib>
 #include <fstream>
 #include <iostream>
+#include <optional>
 
 #include "support.hpp"
 
@@ -44,6 +46,11 @@ int play_peer(const std::vector<std::string>& words) try {
 
 int main(int argc, char** argv) {
   if (argc > 1 && std::string_view(argv[1]) == "--peer") return play_peer({argv + 2, argv + argc});
+  // A death test's child ends without removing its folder, so it uses its parent's.
+  std::optional<test::TemporaryFolder> cache;
+  if (std::getenv("TENSORBUS_CACHE_DIR") == nullptr) {
+    ::setenv("TENSORBUS_CACHE_DIR", cache.emplace().path().c_str(), 1);
+  }
   // The library has threads, so a death test must start afresh.
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   testing::InitGoogleTest(&argc, argv);

@@ -32,6 +32,13 @@ def pytest_runtest_setup(item):
         pytest.skip(f"needs a CUDA device: {_why_no_gpu()}")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _private_module_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TENSORBUS_CACHE_DIR", str(tmp_path_factory.mktemp("modules")))
+        yield
+
+
 @pytest.fixture
 def bus_dir(monkeypatch):
     # Not under tmp_path, which can be longer than the path of a socket may be.

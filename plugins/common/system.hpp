@@ -1,4 +1,4 @@
-// What the simulation takes from the operating system.
+// What plugins take from the operating system.
 #pragma once
 
 #include <pthread.h>
@@ -15,7 +15,7 @@
 
 #include "common/boundary.hpp"
 
-namespace tensorbus::plugin::sim {
+namespace tensorbus::plugin {
 
 /// The process's one State. It is never destroyed, because threads call in during exit. A forked
 /// child gets a new one, because the threads that may hold the old one's lock are not there.
@@ -37,6 +37,14 @@ State& process_state() {
 
 inline void require(bool condition, const char* problem) {
   if (!condition) throw Failure(TB_INVALID_ARGUMENT, problem);
+}
+
+/// Text that changes when the file is replaced. Empty if there is none.
+inline std::string identify_file(const std::string& path) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0) return {};
+  return path + ' ' + std::to_string(status.st_size) + ' ' + std::to_string(status.st_mtim.tv_sec) +
+         '.' + std::to_string(status.st_mtim.tv_nsec) + '\n';
 }
 
 class File {
@@ -78,4 +86,4 @@ class File {
   int descriptor_;
 };
 
-}  // namespace tensorbus::plugin::sim
+}  // namespace tensorbus::plugin

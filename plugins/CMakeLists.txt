@@ -49,3 +49,5 @@ else()
   skip_plugin(cuda "the build found no cuda.h of CUDA 12 or later; install the CUDA toolkit, \
 or `pip install nvidia-cuda-runtime`, and build again")
 endif()
+
+include(opencl/plugin.cmake)

@@ -33,18 +33,26 @@ std::uint64_t as_size(std::int64_t bytes) { return static_cast<std::uint64_t>(by
 
 std::uint64_t random_identity() { return os::random_id() >> 1U; }
 
-os::Descriptor create_shared(Backend& backend, std::int64_t bytes) {
-  std::int32_t number = -1;
-  tb_status status = backend.attempt(&tb_plugin::create_shared, as_size(bytes), &number);
+/// Calls an entry that allocates. Memory that waits for queued work to end may make the room.
+template <class Result>
+Result obtain(Backend& backend,
+              tb_status (*tb_plugin::*entry)(std::int32_t, std::uint64_t, Result*),
+              std::int64_t bytes) {
+  Result result{};
+  tb_status status = backend.attempt(entry, as_size(bytes), &result);
   if (status == TB_OUT_OF_MEMORY) {
     os::flush_releases(Deadline::after(10s));
-    status = backend.attempt(&tb_plugin::create_shared, as_size(bytes), &number);
+    status = backend.attempt(entry, as_size(bytes), &result);
   }
   if (status != TB_OK) {
     fail_plugin(backend.table(), status,
                 text("cannot allocate {} on {}", show_bytes(as_size(bytes)), backend.name()));
   }
-  return {number, "create_shared"};
+  return result;
+}
+
+os::Descriptor create_shared(Backend& backend, std::int64_t bytes) {
+  return {obtain(backend, &tb_plugin::create_shared, bytes), "create_shared"};
 }
 
 void populate(std::byte* address, std::int64_t bytes) {
@@ -66,7 +74,7 @@ void populate(std::byte* address, std::int64_t bytes) {
 }  // namespace
 
 std::shared_ptr<Segment> Segment::allocate(Backend& backend, std::int64_t bytes) {
-  if (backend.table().create_shared == nullptr || backend.granularity() <= 0) {
+  if (!backend.device().supports(Capability::sharing)) {
     fail<Unsupported>("{} has no memory that processes can share", backend.name());
   }
   bytes = round_up(std::max<std::int64_t>(bytes, 1), backend.granularity());
@@ -189,6 +197,15 @@ std::uint64_t identity_of(const std::byte* address) {
     return this_process + reinterpret_cast<std::uintptr_t>(address);
   }
   return segment->share().identity + as_size(address - segment->address());
+}
+
+std::shared_ptr<std::byte> allocate_memory(Backend& backend, std::int64_t bytes) {
+  if (backend.device().supports(Capability::sharing)) {
+    const auto segment = Segment::allocate(backend, bytes);
+    return {segment, segment->address()};
+  }
+  return {static_cast<std::byte*>(obtain(backend, &tb_plugin::allocate, bytes)),
+          [&backend](std::byte* address) { backend.release(&tb_plugin::deallocate, address); }};
 }
 
 std::shared_ptr<const void> remember_own_handle(const IpcHandle& handle, std::byte* base) {

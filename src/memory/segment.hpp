@@ -77,6 +77,9 @@ class Segment : Immovable {
   os::Birthplace birthplace_;
 };
 
+/// Memory for this process: a Segment's where the device has them, so that it can be shared later.
+[[nodiscard]] std::shared_ptr<std::byte> allocate_memory(Backend& backend, std::int64_t bytes);
+
 /// A driver refuses to open a handle in the process that made it. For as long as the result lives,
 /// Segment::open uses the address itself.
 [[nodiscard]] std::shared_ptr<const void> remember_own_handle(const IpcHandle& handle,

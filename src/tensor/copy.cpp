@@ -66,13 +66,13 @@ bool CopyBatch::overwrites_a_source() {
 
 void CopyBatch::run_through_temporary() {
   log("a copy overlaps its source, so it goes through a temporary");
-  std::vector<std::shared_ptr<Segment>> temporaries;
+  std::vector<std::shared_ptr<std::byte>> temporaries;
   std::vector<Transfer> gathers;
   std::vector<Transfer> scatters;
   for (const Transfer& transfer : transfers_) {
     Backend& backend = *transfer.source.backend;
-    temporaries.push_back(Segment::allocate(backend, transfer.source_bytes()));
-    const Place buffer{&backend, temporaries.back()->address()};
+    temporaries.push_back(allocate_memory(backend, transfer.source_bytes()));
+    const Place buffer{&backend, temporaries.back().get()};
     gathers.push_back(transfer.gather_into(buffer));
     scatters.push_back(transfer.scatter_from(buffer));
   }

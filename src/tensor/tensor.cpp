@@ -103,11 +103,8 @@ Tensor empty(const Shape& shape, DType dtype, Device device) {
   Geometry geometry = Geometry::contiguous(shape, dtype);
   geometry.check();
   Backend& backend = Backend::of(device);
-  const auto segment =
-      geometry.size() > 0 ? Segment::allocate(backend, geometry.nbytes()) : nullptr;
-  return View{Storage::mapped(backend, true, segment), segment ? segment->address() : nullptr,
-              std::move(geometry)}
-      .tensor();
+  const auto memory = geometry.size() > 0 ? allocate_memory(backend, geometry.nbytes()) : nullptr;
+  return View{Storage::mapped(backend, true, memory), memory.get(), std::move(geometry)}.tensor();
 }
 
 std::span<const std::int64_t> Tensor::shape() const noexcept { return view_->geometry.shape; }

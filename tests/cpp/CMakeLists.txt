@@ -31,6 +31,10 @@ if(TARGET tensorbus_cuda)
   add_dependencies(tensorbus_tests tensorbus_cuda)
 endif()
 
+if(TARGET tensorbus_opencl)
+  add_dependencies(tensorbus_tests tensorbus_opencl)
+endif()
+
 foreach(fault no_entry no_table later_abi empty_table)
   add_library(tensorbus_${fault} MODULE broken_plugin.c)
   target_compile_definitions(tensorbus_${fault} PRIVATE FAULT_${fault})

@@ -185,8 +185,8 @@ void PrintTo(const Route& route, std::ostream* out) { *out << route.from << " to
 class Copy : public testing::TestWithParam<Route> {
  protected:
   void SetUp() override {
-    if (testing::PrintToString(GetParam()).find("cuda") == std::string::npos) return;
-    if (const std::string reason = why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
+    const std::string reason = why_absent(GetParam().from) + why_absent(GetParam().to);
+    if (!reason.empty()) GTEST_SKIP() << reason;
   }
 
   static void check_random_copies(const std::vector<tb::DType>& dtypes, std::uint64_t rounds) {
@@ -239,7 +239,8 @@ INSTANTIATE_TEST_SUITE_P(, Copy,
                                          Route{"sim:0", "cpu"}, Route{"sim:0", "sim:0"},
                                          Route{"sim:0", "sim:1"}, Route{"cpu", "cuda:0"},
                                          Route{"cuda:0", "cpu"}, Route{"cuda:0", "cuda:0"},
-                                         Route{"cuda:0", "sim:0"}),
+                                         Route{"cuda:0", "sim:0"}, Route{"cpu", "opencl:0"},
+                                         Route{"opencl:0", "opencl:0"}, Route{"opencl:0", "cpu"}),
                          route_label);
 
 TEST_P(Copy, FollowsAnyStrides) {
@@ -288,6 +289,7 @@ TEST_P(Copy, MovesStridedRowsLargerInAllThanItsStagingBuffers) {
 
 using CopyWithin = OnDevice;
 ON_EVERY_DEVICE(CopyWithin);
+ALSO_ON_OPENCL(CopyWithin);
 
 TEST_P(CopyWithin, ReadsAnOverlappingSourceBeforeWritingIt) {
   for (std::uint64_t seed = 0; seed < 60; ++seed) {

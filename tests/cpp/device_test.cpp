@@ -110,6 +110,7 @@ TEST(Devices, KeepTheirUuidsWhenRenumbered) {
 
 using Allocation = OnDevice;
 ON_EVERY_DEVICE(Allocation);
+ALSO_ON_OPENCL(Allocation);
 
 TEST_P(Allocation, BeyondFreeMemoryFailsAndLeavesTheDeviceUsable) {
   EXPECT_ERROR(tb::OutOfMemory, "", tb::empty({std::int64_t{1} << 44}, tb::uint8, device()));

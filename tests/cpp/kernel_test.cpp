@@ -56,6 +56,7 @@ class Kernels : public OnDevice {
   static tb::Kernel kernel(const char* name) { return device().compile(source).kernel(name); }
 };
 ON_EVERY_DEVICE(Kernels);
+ALSO_ON_OPENCL(Kernels);
 
 TEST_P(Kernels, RunEveryThreadWithTheArgumentsAsTheyWereAtTheLaunch) {
   const tb::Tensor out = tb::empty({48}, tb::uint8, device());
@@ -69,6 +70,7 @@ TEST_P(Kernels, RunEveryThreadWithTheArgumentsAsTheyWereAtTheLaunch) {
 TEST_P(Kernels, ReduceBlocksOfAnySize) {
   const tb::Kernel total = kernel("total");
   for (const std::int64_t block : {1, 31, 33, 100, 256, 1000}) {
+    if (block > total.max_threads_per_block()) continue;
     const tb::Tensor sums = tb::empty({50}, tb::int64, device());
     total.launch(50, block, {sums, counting(50 * block, device()), -2});
     const auto seen = values_of<std::int64_t>(sums);
@@ -99,7 +101,7 @@ TEST_P(Kernels, RefuseALaunchBeyondTheLimits) {
   EXPECT_ERROR(tb::InvalidArgument, "shared", idle.launch(1, 1, {}, {.shared_bytes = shared + 1}));
   EXPECT_ERROR(tb::InvalidArgument, "shared", idle.launch(1, 1, {}, {.shared_bytes = -1}));
   idle.launch(0, 1);
-  idle.launch(1, limits.max_threads_per_block);
+  idle.launch(1, idle.max_threads_per_block());
   device().synchronize();
 }
 

@@ -50,7 +50,10 @@ int main(int argc, char** argv) {
   std::optional<test::TemporaryFolder> cache;
   if (std::getenv("TENSORBUS_CACHE_DIR") == nullptr) {
     ::setenv("TENSORBUS_CACHE_DIR", cache.emplace().path().c_str(), 1);
+    ::setenv("POCL_CACHE_DIR", (cache->path() / "pocl").c_str(), 1);
   }
+  // PoCL would compile each kernel again for each size of block.
+  ::setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 0);
   // The library has threads, so a death test must start afresh.
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   testing::InitGoogleTest(&argc, argv);

@@ -94,9 +94,10 @@ const tb_plugin& plugin_table(std::string_view type) {
   return *reinterpret_cast<decltype(&tb_plugin_entry)>(plugin_symbol(type, "tb_plugin_entry"))();
 }
 
-std::string why_no_gpu() {
+std::string why_absent(std::string_view device) {
+  if (device == "cpu" || device.starts_with("sim")) return {};
   try {
-    static_cast<void>(tb::device("cuda:0"));
+    static_cast<void>(tb::device(device));
     return {};
   } catch (const tb::Error& error) {
     return error.what();
@@ -175,8 +176,7 @@ std::string run_peer(const std::vector<std::string>& arguments,
 }
 
 void OnDevice::SetUp() {
-  if (!std::string_view(GetParam()).starts_with("cuda")) return;
-  if (const std::string reason = why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
+  if (const std::string reason = why_absent(GetParam()); !reason.empty()) GTEST_SKIP() << reason;
 }
 
 std::string device_label(const testing::TestParamInfo<const char*>& info) {

@@ -61,8 +61,9 @@ testing::AssertionResult throws(std::string_view words, const std::function<void
 
 [[nodiscard]] void* plugin_symbol(std::string_view type, const char* name);
 [[nodiscard]] const tb_plugin& plugin_table(std::string_view type);
-/// Empty if there is a GPU.
-[[nodiscard]] std::string why_no_gpu();
+/// Empty if the device is here. The host and sim always are.
+[[nodiscard]] std::string why_absent(std::string_view device);
+[[nodiscard]] inline std::string why_no_gpu() { return why_absent("cuda:0"); }
 
 /// Memory from the device's own allocator, as a user of the library would have.
 class Buffer {
@@ -133,3 +134,6 @@ class OnDevice : public testing::TestWithParam<const char*> {
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values("cpu", "sim:0", "cuda:0"), test::device_label)
 #define ON_EVERY_ACCELERATOR(Suite) \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values("sim:0", "cuda:0"), test::device_label)
+/// For those of the suites above that need neither shared memory nor DLPack.
+#define ALSO_ON_OPENCL(Suite) \
+  INSTANTIATE_TEST_SUITE_P(Also, Suite, testing::Values("opencl:0"), test::device_label)

@@ -36,6 +36,9 @@ def pytest_runtest_setup(item):
 def _private_module_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TENSORBUS_CACHE_DIR", str(tmp_path_factory.mktemp("modules")))
+        patch.setenv("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))
+        # PoCL would compile each kernel again for each size of block.
+        patch.setenv("POCL_WORK_GROUP_SPECIALIZATION", "0")
         yield
 
 

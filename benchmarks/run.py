@@ -15,7 +15,15 @@ import tensorbus as tb
 from harness import Result, Settings, Skipped
 from worker import Worker
 
-CASES = ("open_gpu", "open_host", "load_gpu", "publish_host", "memory_gpu", "memory_host")
+CASES = (
+    "open_gpu",
+    "open_host",
+    "load_gpu",
+    "publish_host",
+    "memory_gpu",
+    "memory_host",
+    "launch_python",
+)
 ROW = "{:<44} {:>10}  {:<34} {:>10}  {:>13}  {:<9} {}"
 
 

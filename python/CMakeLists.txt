@@ -5,9 +5,9 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package_dir ${PROJECT_BINARY_DIR}/python/tensorbus)
 
-nanobind_add_module(tensorbus_python NB_STATIC NB_SUPPRESS_WARNINGS
-  bindings/bus.cpp bindings/capsule.cpp bindings/interpreter.cpp bindings/module.cpp
-  bindings/tensor.cpp bindings/torch.cpp)
+nanobind_add_module(tensorbus_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS
+  bindings/arguments.cpp bindings/bus.cpp bindings/capsule.cpp bindings/interpreter.cpp
+  bindings/kernel.cpp bindings/module.cpp bindings/tensor.cpp bindings/torch.cpp)
 target_link_libraries(tensorbus_python PRIVATE tensorbus::tensorbus tensorbus_warnings)
 set_target_properties(tensorbus_python PROPERTIES
   OUTPUT_NAME _core

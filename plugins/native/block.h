@@ -9,8 +9,16 @@ struct tb_context {
   void* frame;
 };
 
+// GCC would otherwise keep values across the call in registers that the list below does not name,
+// such as those of AVX-512.
+#ifdef __clang__
+#define TB_OPAQUE [[gnu::noinline]]
+#else
+#define TB_OPAQUE [[gnu::noipa]]
+#endif
+
 // Saves the place, and goes on from another. The compiler keeps every other register itself.
-[[gnu::noinline]] static void tb_switch(tb_context* from, const tb_context* to) {
+TB_OPAQUE static void tb_switch(tb_context* from, const tb_context* to) {
 #if defined(__x86_64__)
   asm volatile(
       "lea 1f(%%rip), %%rax\n mov %%rsp, (%0)\n mov %%rax, 8(%0)\n mov %%rbp, 16(%0)\n"
@@ -74,6 +82,7 @@ struct tb_block_state {
   tb_fibre* fibre;
   tb_context caller;
   tb_gate block_gate;
+  int barrier_line;  // of the threads that have arrived there
 #if TB_WARP_WIDTH > 1
   tb_gate warp_gates[TB_MAX_THREADS_PER_BLOCK / TB_WARP_WIDTH];
   tb_u32 offered[2][TB_MAX_THREADS_PER_BLOCK];
@@ -118,6 +127,14 @@ static inline void tb_pass(tb_gate& gate) {
   ++gate.arrived;
   tb_open_if_full(gate);
   while (gate.round == round) tb_yield();
+}
+
+static inline void tb_pass_barrier(int line) {
+  if (tb_now.block_gate.arrived > 0 && line != tb_now.barrier_line) {
+    tb_switch(&tb_now.fibre->context, &tb_now.caller);
+  }
+  tb_now.barrier_line = line;
+  tb_pass(tb_now.block_gate);
 }
 
 static inline void tb_leave(tb_gate& gate) {

@@ -1,6 +1,7 @@
 #include "native/image.hpp"
 
 #include <dlfcn.h>
+#include <elf.h>
 
 #include <algorithm>
 #include <cstring>
@@ -56,6 +57,35 @@ class Workspace {
   std::byte* memory_;
 };
 
+template <class Record>
+Record record_at(std::string_view image, std::uint64_t table, std::uint64_t index = 0) {
+  Record record;
+  const std::uint64_t offset = table + (index * sizeof record);
+  require(offset <= image.size() && image.size() - offset >= sizeof record,
+          "the image does not load: it is cut short");
+  std::memcpy(&record, image.data() + offset, sizeof record);
+  return record;
+}
+
+/// Only the symbol table knows their sizes.
+std::vector<Variable> thread_local_variables(std::string_view image) {
+  const auto header = record_at<Elf64_Ehdr>(image, 0);
+  require(image.starts_with(ELFMAG), "the image does not load: it is no shared object");
+  std::vector<Variable> variables;
+  for (std::uint64_t section = 0; section < header.e_shnum; ++section) {
+    const auto table = record_at<Elf64_Shdr>(image, header.e_shoff, section);
+    if (table.sh_type != SHT_SYMTAB) continue;
+    const auto names = record_at<Elf64_Shdr>(image, header.e_shoff, table.sh_link);
+    for (std::uint64_t index = 0; index < table.sh_size / sizeof(Elf64_Sym); ++index) {
+      const auto symbol = record_at<Elf64_Sym>(image, table.sh_offset, index);
+      if (ELF64_ST_TYPE(symbol.st_info) != STT_TLS) continue;
+      const std::string_view name = image.substr(names.sh_offset + symbol.st_name);
+      variables.push_back({std::string(name.substr(0, name.find('\0'))), symbol.st_size});
+    }
+  }
+  return variables;
+}
+
 }  // namespace
 
 void describe_limits(tb_device_properties* properties) {
@@ -68,6 +98,7 @@ void describe_limits(tb_device_properties* properties) {
 
 Image::Image(std::string_view bytes)
     : file_(File::in_memory("tensorbus-kernels", bytes)),
+      shared_variables_(thread_local_variables(bytes)),
       library_(::dlopen(file_.path().c_str(), RTLD_NOW | RTLD_LOCAL)) {
   if (library_ == nullptr) {
     throw Failure(TB_INVALID_ARGUMENT, std::string("the image does not load: ") + ::dlerror());
@@ -89,6 +120,12 @@ const KernelRecord& Image::find(const char* name, tb_kernel_info* info) const {
   const auto& record = *static_cast<const KernelRecord*>(symbol);
   info->parameters = &record.first_parameter;
   info->parameter_count = record.parameter_count;
+  const std::string body = std::string("tb_body_") + name;
+  const std::string mangled = "L" + std::to_string(body.size()) + body;
+  info->static_shared_bytes = 0;
+  for (const auto& [variable, bytes] : shared_variables_) {
+    if (variable.find(mangled) != std::string::npos) info->static_shared_bytes += bytes;
+  }
   return record;
 }
 

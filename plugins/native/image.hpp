@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -34,6 +35,12 @@ struct KernelRecord {
 /// Fills in the limits of kernels that run as host code.
 void describe_limits(tb_device_properties* properties);
 
+/// A TB_SHARED variable, under a mangled name that includes its kernel's.
+struct Variable {
+  std::string symbol;
+  std::uint64_t bytes;
+};
+
 class Image {
  public:
   explicit Image(std::string_view bytes);
@@ -47,6 +54,7 @@ class Image {
  private:
   // The loader knows a library by its path, so the descriptor's number must stay taken.
   File file_;
+  std::vector<Variable> shared_variables_;
   void* library_;
 };
 

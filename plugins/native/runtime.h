@@ -48,7 +48,7 @@ TB_FUNCTION tb_u32 tb_block_size(int axis) { return tb_now.job.block_size[axis];
 TB_FUNCTION tb_u32 tb_block_index(int axis) { return tb_now.job.block_index[axis]; }
 TB_FUNCTION tb_u32 tb_block_count(int axis) { return tb_now.job.block_count[axis]; }
 
-TB_FUNCTION void tb_barrier() { tb_pass(tb_now.block_gate); }
+TB_FUNCTION void tb_barrier(int line = __builtin_LINE()) { tb_pass_barrier(line); }
 TB_FUNCTION void tb_fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 
 #if TB_WARP_WIDTH > 1

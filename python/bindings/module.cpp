@@ -1,3 +1,5 @@
+#include <nanobind/stl/array.h>
+
 #include <cstdint>
 #include <tensorbus/device.hpp>
 #include <tensorbus/dlpack.hpp>
@@ -11,17 +13,33 @@ using namespace nb::literals;
 namespace tensorbus::python {
 namespace {
 
+std::vector<std::string_view> capability_names(Device device) {
+  std::vector<std::string_view> names;
+  for (const Capability capability : device.capabilities()) names.push_back(to_string(capability));
+  return names;
+}
+
 void bind_device(nb::module_& module) {
   nb::class_<DeviceProperties>(module, "DeviceProperties")
       .def_ro("model", &DeviceProperties::model)
       .def_ro("uuid", &DeviceProperties::uuid)
-      .def_ro("memory_bytes", &DeviceProperties::memory_bytes);
+      .def_ro("memory_bytes", &DeviceProperties::memory_bytes)
+      .def_ro("max_shared_bytes_per_block", &DeviceProperties::max_shared_bytes_per_block)
+      .def_ro("max_threads_per_block", &DeviceProperties::max_threads_per_block)
+      .def_ro("max_threads_per_multiprocessor", &DeviceProperties::max_threads_per_multiprocessor)
+      .def_ro("max_blocks_per_multiprocessor", &DeviceProperties::max_blocks_per_multiprocessor)
+      .def_ro("multiprocessor_count", &DeviceProperties::multiprocessor_count)
+      .def_ro("max_grid", &DeviceProperties::max_grid)
+      .def_ro("max_block", &DeviceProperties::max_block)
+      .def_ro("warp_width", &DeviceProperties::warp_width);
   nb::class_<Device>(module, "Device")
       .def_prop_ro("name", &Device::name)
       .def_prop_ro("type", &Device::type)
       .def_prop_ro("index", &Device::index)
       .def_prop_ro("is_host", &Device::is_host)
       .def("properties", &Device::properties, Blocking())
+      .def("capabilities", &capability_names, Blocking())
+      .def("make_current", &Device::make_current, Blocking())
       .def("free_bytes", &Device::free_bytes, Blocking())
       .def("synchronize", &Device::synchronize, Blocking());
   module.def("device", &device, "name"_a, Blocking());
@@ -76,5 +94,6 @@ NB_MODULE(_core, module) {
   module.def("version", &tensorbus::version);
   tensorbus::python::bind_devices(module);
   tensorbus::python::bind_tensors(module);
+  tensorbus::python::bind_kernels(module);
   tensorbus::python::bind_bus(module);
 }

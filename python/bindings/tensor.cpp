@@ -125,6 +125,7 @@ void bind_functions(nb::module_& module) {
              nb::sig("def from_blob(blob: Blob, shape: collections.abc.Sequence[int], dtype: DType,"
                      " deleter: collections.abc.Callable[[int], object] | None) -> Tensor"));
   module.def("buffer_address", &buffer_address, "buffer"_a);
+  module.def("fill_bytes", &fill_bytes, "tensor"_a, "value"_a, "stream"_a.none(), Blocking());
   module.def("empty", &empty, "shape"_a, "dtype"_a, "device"_a, Blocking());
   module.def(
       "copy",

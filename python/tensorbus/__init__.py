@@ -25,7 +25,8 @@ from ._errors import (
     Timeout,
     Unsupported,
 )
-from ._functions import as_tensor, copy, empty, from_blob
+from ._functions import as_tensor, copy, empty, fill_bytes, from_blob
+from ._kernel import Kernel, Module
 from ._listing import Description, Listing, TensorInfo
 from ._snapshot import Snapshot
 from ._stream import Stream
@@ -45,7 +46,9 @@ __all__ = [
     "Draft",
     "Error",
     "InvalidArgument",
+    "Kernel",
     "Listing",
+    "Module",
     "NotFound",
     "OutOfMemory",
     "PeerDied",
@@ -63,6 +66,7 @@ __all__ = [
     "devices",
     "empty",
     "fastdeploy",
+    "fill_bytes",
     "from_blob",
     "plugins",
     "stop",

@@ -3,18 +3,33 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _check, _core
 
+if TYPE_CHECKING:
+    from ._kernel import Module
+
 
 class DeviceProperties(NamedTuple):
-    """`uuid` is the same in every process, however each numbers its devices."""
+    """`uuid` is the same in every process, however each numbers its devices.
+
+    The fields after `memory_bytes` are zero on a device without kernels.
+    """
 
     model: str
     uuid: str
     memory_bytes: int
+    max_shared_bytes_per_block: int
+    max_threads_per_block: int
+    max_threads_per_multiprocessor: int
+    max_blocks_per_multiprocessor: int
+    multiprocessor_count: int
+    max_grid: tuple[int, int, int]
+    max_block: tuple[int, int, int]
+    warp_width: int
 
 
 class Device:
@@ -51,7 +66,13 @@ class Device:
     def properties(self) -> DeviceProperties:
         """What never changes about the device."""
         native = self._native.properties()
-        return DeviceProperties(native.model, native.uuid, native.memory_bytes)
+        values: list[Any] = [getattr(native, field) for field in DeviceProperties._fields]
+        return DeviceProperties._make(tuple(v) if isinstance(v, list) else v for v in values)
+
+    @property
+    def capabilities(self) -> frozenset[str]:
+        """What it offers beyond memory, copies and streams, such as "kernels" and "sharing"."""
+        return frozenset(self._native.capabilities())
 
     def free_bytes(self) -> int:
         """What can be allocated now. On the host this respects the cgroup's limit."""
@@ -60,6 +81,22 @@ class Device:
     def synchronize(self) -> None:
         """Waits for all work that this process has queued on the device."""
         self._native.synchronize()
+
+    def make_current(self) -> None:
+        """Makes this the device that its bare type, such as "cuda", names on this thread."""
+        self._native.make_current()
+
+    def compile(
+        self, source: str, options: Iterable[str] = (), name: str = "kernel", cache: bool = True
+    ) -> Module:
+        """Compiles and loads source in the kernel dialect.
+
+        `options` go to the device's compiler, a word each, and `name` is what its log calls the
+        source. `cache` says whether the cache on disk is read and written.
+        """
+        from ._kernel import compile_on  # Kernels take tensors, which need this module.
+
+        return compile_on(self, source, options, name, cache)
 
     def __eq__(self, other: object) -> bool:
         return self.name == str(other) if isinstance(other, Device | str) else NotImplemented

@@ -80,3 +80,14 @@ def copy(dst: object, src: object, cast: bool = False, stream: object = None) ->
     except _errors.Error as error:
         raise _errors.within(f"copy: the {role}", error) from error.__cause__
     _core.copy(destination, source, bool(cast), intake.stream_to_follow())
+
+
+def fill_bytes(tensor: object, value: int, stream: object = None) -> None:
+    """Queues the setting of every byte of a contiguous tensor. `stream` is as for `copy`."""
+    intake = Intake(stream)
+    try:
+        byte = _check.integer(value, "value", range(256))
+        native = intake.take(tensor, Use.WRITE)
+    except _errors.Error as error:
+        raise _errors.within("fill_bytes", error) from error.__cause__
+    _core.fill_bytes(native, byte, intake.stream_to_follow())

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <sstream>
 
 #include "base/codec.hpp"
 #include "base/settings.hpp"
@@ -70,13 +71,27 @@ std::string with_dialect(Backend& backend, std::string_view source, std::string_
       source);
 }
 
+/// Its lines as the preprocessor sees them.
+std::string without_continuations(std::string_view source) {
+  std::string joined;
+  for (const char letter : source) {
+    if (letter == '\r') continue;
+    if (letter == '\n' && joined.ends_with('\\')) {
+      joined.pop_back();
+    } else {
+      joined += letter;
+    }
+  }
+  return joined;
+}
+
 /// It errs towards yes.
 bool reads_files(std::string_view source, const std::vector<std::string>& options) {
-  for (std::size_t at = source.find('#'); at != source.npos; at = source.find('#', at + 1)) {
-    const std::string_view line = source.substr(at, source.find('\n', at) - at);
-    if (line.find("include") != line.npos || line.find("embed") != line.npos ||
-        line.find("import") != line.npos) {
-      return true;
+  std::istringstream lines(without_continuations(source));
+  for (std::string line; std::getline(lines, line);) {
+    const std::size_t directive = std::min(line.find('#'), line.find("%:"));
+    for (const char* word : {"include", "embed", "import"}) {
+      if (line.find(word, directive) != std::string::npos) return true;
     }
   }
   return std::ranges::any_of(options, [](std::string_view option) {

@@ -20,16 +20,16 @@ def pytest_configure(config):
 
 
 @functools.cache
-def _why_no_gpu():
+def _why_absent(name):
     for plugin in tb.plugins():
-        if plugin.name == "cuda":
+        if plugin.name == name:
             return None if plugin.devices else plugin.problem or "no device"
-    return "there is no cuda plugin"
+    return f"there is no {name} plugin"
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and _why_no_gpu():
-        pytest.skip(f"needs a CUDA device: {_why_no_gpu()}")
+    if item.get_closest_marker("gpu") and (problem := _why_absent("cuda")):
+        pytest.skip(f"needs a CUDA device: {problem}")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -66,6 +66,14 @@ def device(request):
 
 @pytest.fixture(params=["sim:0", CUDA])
 def accelerator(request):
+    return request.param
+
+
+@pytest.fixture(params=["cpu", "sim:0", "sim:1", "opencl:0", CUDA])
+def kernel_device(request):
+    """Their warps have 1, 32 and 64 lanes."""
+    if problem := _why_absent(request.param.partition(":")[0]):
+        pytest.skip(f"needs {request.param}: {problem}")
     return request.param
 
 

@@ -71,3 +71,15 @@ def test_a_sharded_llama_generates_as_plain_transformers_does(device):
 @pytest.mark.timeout(300)
 def test_gpt2_generates_as_plain_transformers_does():
     assert output_of("generate.py").count("the same tokens") == 4
+
+
+def test_the_softmax_example_matches_numpy_on_every_device_that_has_kernels():
+    lines = output_of("softmax.py").splitlines()
+    assert [line.split()[0] for line in lines if "matches NumPy" in line] == [
+        device.name for device in tb.devices() if "kernels" in device.capabilities
+    ]
+
+
+@pytest.mark.gpu
+def test_the_softmax_example_matches_numpy_on_cuda():
+    assert "matches NumPy" in output_of("softmax.py", "cuda:0")

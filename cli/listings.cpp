@@ -27,6 +27,7 @@ std::string show_flags(const Listing& listing) {
   std::vector<std::string> flags{listing.live ? "live" : "frozen"};
   if (listing.persist) flags.emplace_back("persistent");
   if (listing.writable) flags.emplace_back("writable");
+  if (listing.copied) flags.emplace_back("copied");
   return join(flags);
 }
 
@@ -40,6 +41,7 @@ Json as_json(const Listing& listing) {
           {"persist", listing.persist},
           {"writable", listing.writable},
           {"live", listing.live},
+          {"copied", listing.copied},
           {"publisher_alive", listing.publisher_alive},
           {"publisher_pid", listing.publisher_pid},
           {"reader_pids", listing.reader_pids}};

@@ -33,15 +33,19 @@ class TB_API Snapshot {
   [[nodiscard]] const Metadata& metadata() const noexcept;
   /// Whether another process may still write it. If not, it is frozen.
   [[nodiscard]] bool live() const noexcept;
+  /// Whether some tensors are on a device that cannot share memory. Their bytes are kept on the
+  /// host, and each is copied to its device, for this Snapshot, when it is first asked for.
+  [[nodiscard]] bool copied() const noexcept;
   /// False once the publisher has closed its Bus, exited or been killed.
   [[nodiscard]] bool publisher_alive() const noexcept;
 
-  [[nodiscard]] const Tensors& tensors() const noexcept;
+  [[nodiscard]] const Tensors& tensors() const;
   [[nodiscard]] const Tensor& operator[](std::string_view name) const;
-  [[nodiscard]] bool contains(std::string_view name) const { return tensors().contains(name); }
-  [[nodiscard]] std::size_t size() const noexcept { return tensors().size(); }
-  [[nodiscard]] Tensors::const_iterator begin() const noexcept { return tensors().begin(); }
-  [[nodiscard]] Tensors::const_iterator end() const noexcept { return tensors().end(); }
+  [[nodiscard]] bool contains(std::string_view name) const;
+  [[nodiscard]] std::size_t size() const noexcept;
+  [[nodiscard]] std::vector<std::string> names() const;
+  [[nodiscard]] Tensors::const_iterator begin() const { return tensors().begin(); }
+  [[nodiscard]] Tensors::const_iterator end() const { return tensors().end(); }
 
   /// The same version, in which writes to the named tensors stay local: see OpenOptions.
   [[nodiscard]] Snapshot with_private(const std::vector<std::string>& names) const;
@@ -71,7 +75,8 @@ class TB_API Draft {
   [[nodiscard]] Tensor operator[](std::string_view name) const;
 
   /// Waits for the GPU work that fills it, then makes it the name's next version. That version is
-  /// live if the caller still holds one of its tensors, else frozen.
+  /// live if the caller still holds one of its tensors, else frozen. A copied version is
+  /// always frozen.
   std::uint64_t commit();
   void abort() noexcept;
 
@@ -103,6 +108,8 @@ struct Listing {
   bool persist = false;
   bool writable = false;
   bool live = false;
+  /// See Snapshot::copied().
+  bool copied = false;
   bool publisher_alive = false;
   /// Process ids are for people to read. Each is as that process sees it.
   std::int32_t publisher_pid = 0;

@@ -28,13 +28,18 @@ Progress to_progress(const std::optional<ProgressCallback>& callback) {
   };
 }
 
-std::vector<std::string> names_of(const Snapshot& snapshot) {
-  std::vector<std::string> names;
-  names.reserve(snapshot.size());
-  for (const auto& [name, tensor] : snapshot) {
-    names.push_back(name);
+/// A copy, because a reference would keep the whole snapshot alive.
+Tensor tensor_of(const Snapshot& snapshot, std::string_view name) {
+  if (!snapshot.copied()) return snapshot[name];
+  const WithoutGil released;
+  return snapshot[name];
+}
+
+nb::dict capsules_of(const Snapshot& snapshot, const std::vector<std::string>& names) {
+  if (snapshot.copied()) {
+    for (const std::string& name : names) tensor_of(snapshot, name);
   }
-  return names;
+  return torch_capsules(snapshot, names);
 }
 
 void read_into(const Snapshot& snapshot, const Tensors& destinations, bool cast,
@@ -126,6 +131,7 @@ void bind_listings(nb::module_& module) {
       .def_ro("persist", &Listing::persist)
       .def_ro("writable", &Listing::writable)
       .def_ro("live", &Listing::live)
+      .def_ro("copied", &Listing::copied)
       .def_ro("publisher_alive", &Listing::publisher_alive)
       .def_ro("publisher_pid", &Listing::publisher_pid)
       .def_ro("reader_pids", &Listing::reader_pids);
@@ -148,15 +154,15 @@ void bind_versions(nb::module_& module) {
       .def_prop_ro("step", &Snapshot::step)
       .def_prop_ro("metadata", &Snapshot::metadata)
       .def_prop_ro("live", &Snapshot::live)
+      .def_prop_ro("copied", &Snapshot::copied)
       .def_prop_ro("publisher_alive", &Snapshot::publisher_alive)
       .def_prop_ro("size", &Snapshot::size)
-      .def("names", &names_of)
+      .def("names", &Snapshot::names)
       .def("contains", &Snapshot::contains, "name"_a)
-      // A copy, because a reference would keep the whole snapshot alive.
-      .def("tensor", &Snapshot::operator[], "name"_a, nb::rv_policy::copy)
+      .def("tensor", &tensor_of, "name"_a)
       .def("read_into", &read_into, "destinations"_a, "cast"_a, "stream"_a.none(), Blocking())
       .def("save", &save, "path"_a, "progress"_a.none(), Blocking())
-      .def("torch_capsules", &torch_capsules, "names"_a,
+      .def("torch_capsules", &capsules_of, "names"_a,
            nb::sig("def torch_capsules(self, names: collections.abc.Sequence[str])"
                    " -> dict[str, object]"));
   nb::class_<Draft>(module, "Draft")

@@ -9,7 +9,7 @@ class Listing(NamedTuple):
     """A name's newest version.
 
     Tied tensors count once in `nbytes`. Devices are as the publisher numbers them. Process ids are
-    for people to read: each is as that process sees it.
+    for people to read: each is as that process sees it. For `copied`, see `Snapshot.copied`.
     """
 
     name: str
@@ -21,6 +21,7 @@ class Listing(NamedTuple):
     persist: bool
     writable: bool
     live: bool
+    copied: bool
     publisher_alive: bool
     publisher_pid: int
     reader_pids: list[int]

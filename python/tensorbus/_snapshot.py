@@ -67,6 +67,15 @@ class Snapshot(Mapping[str, Tensor]):
         return self._opened().live
 
     @property
+    def copied(self) -> bool:
+        """Whether some tensors are on a device that cannot share memory.
+
+        Their bytes are kept on the host, and each is copied to its device, for this Snapshot, when
+        it is first asked for.
+        """
+        return self._opened().copied
+
+    @property
     def publisher_alive(self) -> bool:
         """False once the publisher has closed its Bus, exited or been killed."""
         return self._opened().publisher_alive

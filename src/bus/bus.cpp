@@ -26,6 +26,7 @@ Listing listing_of(keeper::Status status, bool publisher_alive) {
           .persist = status.entry.persist,
           .writable = summary.writable,
           .live = summary.live,
+          .copied = summary.copied,
           .publisher_alive = publisher_alive,
           .publisher_pid = status.entry.pid,
           .reader_pids = std::move(status.reader_pids)};
@@ -114,9 +115,7 @@ Snapshot Bus::open(std::string_view name, const OpenOptions& options) const {
     const Snapshot shared(std::make_shared<detail::Opened>(
         detail::Opened::map(std::move(received), options.writable)));
     std::vector<std::string> names = options.private_tensors;
-    if (options.private_all) {
-      for (const auto& [tensor_name, tensor] : shared) names.push_back(tensor_name);
-    }
+    if (options.private_all) std::ranges::copy(shared.names(), std::back_inserter(names));
     Snapshot snapshot = shared.with_private(names);
     ledger.add_reader(session->client().session());
     return snapshot;

@@ -8,6 +8,7 @@
 #include "formats/safetensors_header.hpp"
 #include "memory/copy_engine.hpp"
 #include "os/file.hpp"
+#include "snapshot/opened.hpp"
 #include "snapshot/staged.hpp"
 #include "tensor/copy.hpp"
 
@@ -64,8 +65,9 @@ std::uint64_t Bus::load(std::string_view name, const fs::path& path,
     detail::Staged staged(state_->session(), std::move(terms), std::move(arrangement),
                           detail::Staged::Reuse::no);
     for (std::size_t index = 0; index < ranges.size(); ++index) {
-      ranges[index].destination = {
-          &backend, staged.bases()[0] + staged.arrangement().records()[index].offset};
+      const Place& base = staged.bases()[0];
+      ranges[index].destination = {base.backend,
+                                   base.address + staged.arrangement().records()[index].offset};
     }
     read_files(ranges, options.progress);
     if (stamps != stamps_of(checkpoint)) {
@@ -79,19 +81,19 @@ std::uint64_t Bus::load(std::string_view name, const fs::path& path,
 void Snapshot::save(const fs::path& path, const Progress& progress) const {
   in_context("save", name(), [&] {
     formats::Header header{metadata(), {}};
-    for (const auto& [tensor_name, tensor] : tensors()) {
+    for (const auto& [tensor_name, tensor] : opened_->sources) {
       header.tensors.push_back(
           {tensor_name, tensor.dtype(), View::of(tensor).geometry.shape, 0, tensor.nbytes()});
     }
     const std::string leading = formats::lay_out(header);
     std::vector<Transfer> transfers;
     for (const formats::StoredTensor& stored : header.tensors) {
-      const View& view = View::of((*this)[stored.name]);
+      const View& view = View::of(opened_->source(stored.name));
       const Geometry packed = Geometry::contiguous(view.geometry.shape, view.geometry.dtype);
       transfers.push_back(
           Transfer::between({&host_backend()}, packed, view.place(), view.geometry));
     }
-    wait_until_written(tensors(), std::nullopt);
+    wait_until_written(opened_->sources, std::nullopt);
     os::AtomicFile file(file_to_save(path), 0666);
     os::write_at(file.get(), 0, leading);
     write_file(file.get(), std::ssize(leading), transfers, progress);

@@ -9,9 +9,6 @@
 namespace tensorbus {
 namespace {
 
-/// What cudaMalloc gives, and so what GPU libraries count on.
-constexpr std::int64_t alignment = 256;
-
 /// Memory that dense tensors cover with no gap.
 struct Block {
   const View* first;
@@ -134,16 +131,16 @@ Arrangement::Copy Arrangement::place(View source, Backend& target, std::int64_t 
   return {std::move(source), index, offset};
 }
 
-void Arrangement::fill(std::span<std::byte* const> bases,
-                       const std::optional<Stream>& stream) const {
+void Arrangement::fill(std::span<const Place> bases, const std::optional<Stream>& stream) const {
   CopyBatch batch({.stream = stream});
   for (const Copy& copy : copies_) {
     const Geometry& geometry = copy.source.geometry;
-    const auto storage = std::make_shared<Storage>(
-        Storage{.backend = regions_[copy.region].backend, .writable = true});
-    batch.add({storage, bases[copy.region] + copy.offset,
-               Geometry::contiguous(geometry.shape, geometry.dtype)},
-              copy.source);
+    const Place& base = bases[copy.region];
+    const auto storage =
+        std::make_shared<Storage>(Storage{.backend = base.backend, .writable = true});
+    batch.add(
+        {storage, base.address + copy.offset, Geometry::contiguous(geometry.shape, geometry.dtype)},
+        copy.source);
   }
   batch.run();
 }

@@ -12,6 +12,9 @@ namespace tensorbus {
 /// Where tensors will lie in new memory: one region for each device.
 class Arrangement {
  public:
+  /// What cudaMalloc gives, and so what GPU libraries count on.
+  static constexpr std::int64_t alignment = 256;
+
   struct Region {
     Backend* backend = nullptr;
     std::int64_t bytes = 0;
@@ -31,8 +34,8 @@ class Arrangement {
   /// Without the padding.
   [[nodiscard]] std::int64_t nbytes() const noexcept { return nbytes_; }
 
-  /// Copies the constructor's tensors into the regions, which start at these addresses.
-  void fill(std::span<std::byte* const> bases, const std::optional<Stream>& stream) const;
+  /// Copies the constructor's tensors into the regions, which start at these places.
+  void fill(std::span<const Place> bases, const std::optional<Stream>& stream) const;
 
  private:
   struct Copy {

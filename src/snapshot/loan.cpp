@@ -20,6 +20,11 @@ void check_lendable(const View& view, const Terms& terms, const std::optional<De
     fail<InvalidArgument>("it is on {}, and copy=False cannot move it to {}",
                           view.storage->backend->name(), device->name());
   }
+  if (const Device own = view.storage->backend->device();
+      !own.supports(Capability::sharing) && !own.supports(Capability::exporting)) {
+    fail<Unsupported>("{} has no memory that processes can share; publish it with copy=True",
+                      own.name());
+  }
   if (terms.writable && !view.storage->writable) {
     fail<PermissionDenied>(
         "it is read-only, so it cannot be published as writable with copy=False");

@@ -29,9 +29,9 @@ void check_tensor(const TensorRecord& tensor, const std::vector<SegmentRecord>& 
 
 }  // namespace
 
-SegmentRecord SegmentRecord::of(const Share& share) {
-  SegmentRecord record{share.backend->name(), share.backend->uuid(), share.bytes, {},
-                       share.handle,          share.identity};
+SegmentRecord SegmentRecord::of(const Share& share, const Backend& device) {
+  SegmentRecord record{device.name(),  device.uuid(),           share.bytes, {}, share.handle,
+                       share.identity, share.backend != &device};
   for (const Share::Part& part : share.parts) record.parts.push_back(part.bytes);
   return record;
 }

@@ -22,11 +22,15 @@ struct SegmentRecord {
   std::vector<std::int64_t> parts{};
   std::optional<IpcHandle> handle{};
   std::uint64_t identity = 0;
+  /// The device cannot share memory. The bytes are in the host's, and each reader copies them.
+  bool copied = false;
 
-  [[nodiscard]] static SegmentRecord of(const Share& share);
+  /// Of memory that holds tensors of that device.
+  [[nodiscard]] static SegmentRecord of(const Share& share, const Backend& device);
 
   static auto fields(auto& self) {
-    return std::tie(self.device, self.uuid, self.bytes, self.parts, self.handle, self.identity);
+    return std::tie(self.device, self.uuid, self.bytes, self.parts, self.handle, self.identity,
+                    self.copied);
   }
 };
 
@@ -70,10 +74,11 @@ struct Summary {
   std::vector<std::string> devices{};
   bool writable = false;
   bool live = false;
+  bool copied = false;
 
   static auto fields(auto& self) {
     return std::tie(self.step, self.tensor_count, self.nbytes, self.devices, self.writable,
-                    self.live);
+                    self.live, self.copied);
   }
 };
 

@@ -14,7 +14,7 @@ std::vector<Share> shares_of(const Manifest& manifest,
                              std::span<const os::SharedDescriptor> memory) {
   std::vector<Share> shares;
   for (const SegmentRecord& record : manifest.segments) {
-    Share share{&find_backend(record.device, record.uuid),
+    Share share{record.copied ? &host_backend() : &find_backend(record.device, record.uuid),
                 record.bytes,
                 {},
                 record.handle,
@@ -59,18 +59,35 @@ class Mapper {
 void copy_privately(const Tensors& sources, Tensors& tensors) {
   const Arrangement arrangement(sources, std::nullopt);
   std::vector<Tensor> regions;
-  std::vector<std::byte*> bases;
+  std::vector<Place> bases;
   for (const auto& [backend, bytes] : arrangement.regions()) {
     regions.push_back(empty({bytes}, uint8, backend->device()));
-    bases.push_back(View::of(regions.back()).data);
+    bases.push_back(View::of(regions.back()).place());
   }
   arrangement.fill(bases, std::nullopt);
   for (const TensorRecord& record : arrangement.records()) {
     tensors.at(record.name) =
-        View{View::of(regions[record.segment]).storage, bases[record.segment] + record.offset,
-             record.geometry, record.layout}
+        View{View::of(regions[record.segment]).storage,
+             bases[record.segment].address + record.offset, record.geometry, record.layout}
             .tensor();
   }
+}
+
+/// The chosen tensors, among those that each reader copies to their device.
+std::vector<const TensorRecord*> copied_records(const Manifest& manifest, const auto& chosen) {
+  std::vector<const TensorRecord*> records;
+  for (const TensorRecord& record : manifest.tensors) {
+    if (manifest.segments[record.segment].copied && chosen(record.name)) records.push_back(&record);
+  }
+  return records;
+}
+
+std::shared_ptr<DeviceCopies> copies_on_demand(const detail::Opened& opened) {
+  const Manifest& manifest = opened.received->manifest;
+  auto records = copied_records(
+      manifest, [&](const std::string& name) { return !opened.private_names.contains(name); });
+  if (records.empty()) return nullptr;
+  return std::make_shared<DeviceCopies>(opened.sources, manifest, std::move(records), false);
 }
 
 }  // namespace
@@ -103,36 +120,49 @@ Opened Opened::map(std::shared_ptr<const Received> received, bool writable) {
   Opened opened{std::move(received)};
   Mapper mapper(*opened.received, writable ? TB_ACCESS_WRITE : TB_ACCESS_READ);
   for (const TensorRecord& record : opened.received->manifest.tensors) {
-    opened.tensors.emplace_hint(opened.tensors.end(), record.name, mapper.tensor(record));
+    opened.sources.emplace_hint(opened.sources.end(), record.name, mapper.tensor(record));
   }
+  opened.copies = copies_on_demand(opened);
   return opened;
 }
 
-const Tensor& Opened::at(std::string_view name) const {
-  const auto found = tensors.find(name);
-  if (found != tensors.end()) return found->second;
+const Tensor& Opened::source(std::string_view name) const {
+  const auto found = sources.find(name);
+  if (found != sources.end()) return found->second;
   fail<NotFound>("{} has no tensor {}", quote(received->hold->holding.entry.name), quote(name));
+}
+
+const Tensor& Opened::at(std::string_view name) const {
+  const Tensor& found = source(name);
+  return copies ? copies->at(name) : found;
 }
 
 Opened Opened::with_private(const std::vector<std::string>& names) const {
   Opened result = *this;
   std::set<std::string_view> fresh;
   for (const std::string& name : names) {
-    static_cast<void>(at(name));
+    static_cast<void>(source(name));
     if (result.private_names.insert(name).second) fresh.insert(name);
   }
   Mapper copy_on_write(*received, TB_ACCESS_COPY_ON_WRITE);
   Tensors to_copy;
-  for (const TensorRecord& record : received->manifest.tensors) {
-    if (!fresh.contains(record.name)) continue;
+  const Manifest& manifest = received->manifest;
+  for (const TensorRecord& record : manifest.tensors) {
+    if (!fresh.contains(record.name) || manifest.segments[record.segment].copied) continue;
     // Pages of live memory that this process has not written would keep changing under it.
     if (received->shares[record.segment].backend->is_host() && !received->summary.live) {
-      result.tensors.at(record.name) = copy_on_write.tensor(record);
+      result.sources.at(record.name) = copy_on_write.tensor(record);
     } else {
-      to_copy.emplace(record.name, at(record.name));
+      to_copy.emplace(record.name, source(record.name));
     }
   }
-  copy_privately(to_copy, result.tensors);
+  copy_privately(to_copy, result.sources);
+  if (copies) {
+    const auto is_fresh = [&](const std::string& name) { return fresh.contains(name); };
+    result.sources =
+        DeviceCopies(result.sources, manifest, copied_records(manifest, is_fresh), true).all();
+    result.copies = copies_on_demand(result);
+  }
   return result;
 }
 

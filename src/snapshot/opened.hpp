@@ -6,6 +6,7 @@
 #include <tensorbus/snapshot.hpp>
 
 #include "keeper/client.hpp"
+#include "snapshot/device_copies.hpp"
 #include "snapshot/manifest.hpp"
 #include "snapshot/pin.hpp"
 #include "sync/liveness.hpp"
@@ -40,10 +41,16 @@ struct Opened {
   [[nodiscard]] static Opened map(std::shared_ptr<const Received> received, bool writable);
   [[nodiscard]] Opened with_private(const std::vector<std::string>& names) const;
 
+  /// Where a tensor's bytes are. Asking copies nothing.
+  [[nodiscard]] const Tensor& source(std::string_view name) const;
+  /// These two give tensors on their own devices.
   [[nodiscard]] const Tensor& at(std::string_view name) const;
+  [[nodiscard]] const Tensors& tensors() const { return copies ? copies->all() : sources; }
 
   std::shared_ptr<const Received> received;
-  Tensors tensors{};
+  Tensors sources{};
+  /// Null unless the version is copied.
+  std::shared_ptr<DeviceCopies> copies{};
   std::set<std::string, std::less<>> private_names{};
 };
 

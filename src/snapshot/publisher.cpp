@@ -46,11 +46,13 @@ std::uint64_t Publisher::commit(const Terms& terms, const keeper::Ledger& ledger
   Manifest manifest{.metadata = terms.metadata, .tensors = std::move(contents.tensors)};
   std::ranges::sort(manifest.tensors, {}, &TensorRecord::name);
   os::Descriptors descriptors{ledger.descriptor()};
-  for (const Share& share : contents.shares) {
-    manifest.segments.push_back(SegmentRecord::of(share));
+  for (std::size_t index = 0; index < contents.shares.size(); ++index) {
+    const Share& share = contents.shares[index];
+    const Backend* device = contents.devices.empty() ? share.backend : contents.devices[index];
+    summary.copied |= manifest.segments.emplace_back(SegmentRecord::of(share, *device)).copied;
     for (const Share::Part& part : share.parts) descriptors.push_back(part.descriptor);
-    if (std::ranges::count(summary.devices, share.backend->name()) == 0) {
-      summary.devices.push_back(share.backend->name());
+    if (std::ranges::count(summary.devices, device->name()) == 0) {
+      summary.devices.push_back(device->name());
     }
   }
   std::ranges::sort(summary.devices);

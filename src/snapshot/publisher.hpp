@@ -40,6 +40,8 @@ struct Contents {
   bool live = false;
   /// Kept for as long as the version is current.
   std::shared_ptr<const void> attachment{};
+  /// The device of each share's tensors. If empty, each is on the device of its memory.
+  std::vector<Backend*> devices{};
 };
 
 void check_tensor_count(std::size_t count);

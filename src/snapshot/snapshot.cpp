@@ -35,8 +35,18 @@ std::optional<std::int64_t> Snapshot::step() const noexcept {
 }
 const Metadata& Snapshot::metadata() const noexcept { return opened_->received->manifest.metadata; }
 bool Snapshot::live() const noexcept { return opened_->received->summary.live; }
-const Tensors& Snapshot::tensors() const noexcept { return opened_->tensors; }
+bool Snapshot::copied() const noexcept { return opened_->received->summary.copied; }
+bool Snapshot::contains(std::string_view name) const { return opened_->sources.contains(name); }
+std::size_t Snapshot::size() const noexcept { return opened_->sources.size(); }
+const Tensors& Snapshot::tensors() const { return opened_->tensors(); }
 const Tensor& Snapshot::operator[](std::string_view name) const { return opened_->at(name); }
+
+std::vector<std::string> Snapshot::names() const {
+  std::vector<std::string> all;
+  all.reserve(size());
+  for (const auto& [name, tensor] : opened_->sources) all.push_back(name);
+  return all;
+}
 
 bool Snapshot::publisher_alive() const noexcept {
   return opened_->received->publisher.state() == sync::Life::alive;
@@ -53,11 +63,11 @@ void Snapshot::read_into(const Tensors& destinations, const CopyOptions& options
     const NamedView* furthest = nullptr;
     for (const std::vector<NamedView> views = in_address_order(destinations);
          const NamedView& to : views) {
-      const View& from = View::of((*this)[*to.name]);
+      const View& from = View::of(opened_->source(*to.name));
       in_context("tensor", *to.name, [&] { batch.add(*to.view, from); });
       if (to.begin == to.end) continue;
       if (furthest != nullptr && overlap(*furthest, to) &&
-          !agree(*to.view, from, *furthest->view, View::of((*this)[*furthest->name]))) {
+          !agree(*to.view, from, *furthest->view, View::of(opened_->source(*furthest->name)))) {
         fail<InvalidArgument>(
             "the destinations {} and {} overlap, and their sources are not tied; "
             "pass only one of them",

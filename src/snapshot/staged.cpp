@@ -1,6 +1,7 @@
 #include "snapshot/staged.hpp"
 
 #include "base/error.hpp"
+#include "device/registry.hpp"
 #include "snapshot/pin.hpp"
 #include "tensor/copy.hpp"
 
@@ -22,6 +23,16 @@ class Exposure : Immovable {
   std::shared_ptr<Segment> segment_;
 };
 
+/// Where a version keeps the bytes of a device's tensors.
+Backend& home_of(Backend& device, const Terms& terms) {
+  if (device.device().supports(Capability::sharing)) return device;
+  if (!terms.writable) return host_backend();
+  fail<Unsupported>(
+      "{} has no memory that processes can share, so each reader gets its own copy and "
+      "writable=True cannot work; publish a new version for each change, or use device=\"cpu\"",
+      device.name());
+}
+
 }  // namespace
 
 namespace detail {
@@ -32,37 +43,63 @@ Staged::Staged(std::shared_ptr<Publisher> publisher, Terms terms, Arrangement ar
       terms_(std::move(terms)),
       arrangement_(std::move(arrangement)) {
   publisher_->client().check_open();
-  for (const auto& [backend, bytes] : arrangement_.regions()) {
+  for (const auto& [device, bytes] : arrangement_.regions()) {
+    Backend& backend = home_of(*device, terms_);
     std::shared_ptr<Segment> segment;
-    if (bytes > 0 && backend->is_host() && reuse == Reuse::yes) {
+    if (bytes > 0 && backend.is_host() && reuse == Reuse::yes) {
       spares_ = publisher_->spares(terms_.name);
       segment = spares_->take(bytes);
     }
     if (bytes > 0 && !segment) {
-      segment = Segment::allocate(*backend, bytes);
+      segment = Segment::allocate(backend, bytes);
       segment->inherit(false);
     }
-    bases_.push_back(segment ? segment->address() : nullptr);
+    bases_.push_back({&backend, segment ? segment->address() : nullptr});
     segments_.push_back(std::move(segment));
   }
+}
+
+bool Staged::filled_by_copy() const noexcept {
+  return bases_[0].backend != arrangement_.regions()[0].backend;
 }
 
 void Staged::expose(std::optional<Stream> stream) {
   stream_ = std::move(stream);
   if (segments_.empty()) return;
-  const auto storage =
-      Storage::mapped(*arrangement_.regions()[0].backend, true,
-                      segments_[0] ? std::make_shared<Exposure>(segments_[0], ledger_) : nullptr);
+  Backend& device = *arrangement_.regions()[0].backend;
+  if (filled_by_copy()) {
+    for (const TensorRecord& record : arrangement_.records()) {
+      tensors_.emplace(record.name,
+                       empty(record.geometry.shape, record.geometry.dtype, device.device()));
+    }
+    return;
+  }
+  const auto storage = Storage::mapped(
+      device, true, segments_[0] ? std::make_shared<Exposure>(segments_[0], ledger_) : nullptr);
   for (const TensorRecord& record : arrangement_.records()) {
     tensors_.emplace(record.name,
-                     View{storage, bases_[0] + record.offset, record.geometry}.tensor());
+                     View{storage, bases_[0].address + record.offset, record.geometry}.tensor());
   }
+}
+
+void Staged::copy_from_device() {
+  const auto storage = Storage::mapped(host_backend(), true, nullptr);
+  CopyBatch batch({.stream = stream_});
+  for (const TensorRecord& record : arrangement_.records()) {
+    batch.add({storage, bases_[0].address + record.offset, record.geometry},
+              View::of(tensors_.at(record.name)));
+  }
+  batch.run();
 }
 
 bool Staged::finish_filling() {
   if (tensors_.empty()) return false;
   const std::weak_ptr<const Storage> storage = View::of(tensors_.begin()->second).storage;
   wait_until_written(tensors_, stream_);
+  if (filled_by_copy()) {
+    copy_from_device();
+    return false;
+  }
   if (!terms_.writable) tensors_.clear();
   // A host pin also shows the views of forked children. A device's goes only after a delay.
   return arrangement_.regions()[0].backend->is_host() ? ledger_.pinned() : !storage.expired();
@@ -73,7 +110,8 @@ std::uint64_t Staged::commit() {
   Contents contents{{}, arrangement_.records(), arrangement_.nbytes(), finish_filling(), spares_};
   for (std::size_t index = 0; index < segments_.size(); ++index) {
     contents.shares.push_back(segments_[index] ? segments_[index]->share()
-                                               : Share{arrangement_.regions()[index].backend});
+                                               : Share{bases_[index].backend});
+    contents.devices.push_back(arrangement_.regions()[index].backend);
   }
   const std::uint64_t replaced = spares_ ? spares_->added() : 0;
   const std::uint64_t version = publisher_->commit(terms_, ledger_, std::move(contents));

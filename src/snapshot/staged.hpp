@@ -18,8 +18,8 @@ class Staged : Immovable {
 
   [[nodiscard]] const Terms& terms() const noexcept { return terms_; }
   [[nodiscard]] const Arrangement& arrangement() const noexcept { return arrangement_; }
-  /// Of each region.
-  [[nodiscard]] const std::vector<std::byte*>& bases() const noexcept { return bases_; }
+  /// Of each region. It is on the host if the region's device cannot share memory.
+  [[nodiscard]] const std::vector<Place>& bases() const noexcept { return bases_; }
 
   /// Makes the tensors of a draft, which has one region, for the user to fill on that stream.
   void expose(std::optional<Stream> stream);
@@ -29,6 +29,9 @@ class Staged : Immovable {
   [[nodiscard]] bool committed() const noexcept { return committed_; }
 
  private:
+  /// Whether the draft's tensors are apart from its region, and are copied into it at the commit.
+  [[nodiscard]] bool filled_by_copy() const noexcept;
+  void copy_from_device();
   /// Whether the user can still write the memory.
   [[nodiscard]] bool finish_filling();
 
@@ -39,7 +42,7 @@ class Staged : Immovable {
   std::shared_ptr<Spares> spares_;
   /// Null for a region of no bytes.
   std::vector<std::shared_ptr<Segment>> segments_;
-  std::vector<std::byte*> bases_;
+  std::vector<Place> bases_;
   Tensors tensors_;
   std::optional<Stream> stream_;
   bool committed_ = false;

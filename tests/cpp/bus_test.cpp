@@ -22,6 +22,11 @@ class Snapshots : public OnDevice {
   const Bytes second = random_bytes(4096, 2);
 };
 ON_EVERY_DEVICE(Snapshots);
+ALSO_ON_OPENCL(Snapshots);
+
+/// What a device that publishes by copies refuses.
+using SharedWrites = Snapshots;
+ON_EVERY_DEVICE(SharedWrites);
 
 TEST_P(Snapshots, ReachAnotherProcess) {
   EXPECT_EQ(publish(first, {.metadata = {{"run", "a"}}, .step = 7}), 1U);
@@ -31,6 +36,7 @@ TEST_P(Snapshots, ReachAnotherProcess) {
   EXPECT_EQ(snapshot.step(), 7);
   EXPECT_EQ(snapshot.metadata().at("run"), "a");
   EXPECT_FALSE(snapshot.live());
+  EXPECT_EQ(snapshot.copied(), !device().supports(tb::Capability::sharing));
   EXPECT_FALSE(snapshot["w"].writable());
   EXPECT_ERROR(tb::NotFound, "other", snapshot["other"]);
 }
@@ -79,7 +85,7 @@ TEST_P(Snapshots, ADraftShowsOnlyOnceCommitted) {
   EXPECT_TRUE(same_bytes(bytes_of(bus.open("name")["w"]), first));
 }
 
-TEST_P(Snapshots, WithoutACopyShowTheOwnersLaterWrites) {
+TEST_P(SharedWrites, WithoutACopyReadersSeeTheOwnersLaterWrites) {
   const tb::Tensor own = holding(first).copy_to(device());
   bus.publish("name", {{"w", own}}, {.copy = false});
   const tb::Snapshot snapshot = bus.open("name");
@@ -89,7 +95,7 @@ TEST_P(Snapshots, WithoutACopyShowTheOwnersLaterWrites) {
   EXPECT_TRUE(same_bytes(bus.read_elsewhere("name"), second));
 }
 
-TEST_P(Snapshots, WritesAreSharedOnlyIfThePublisherAllows) {
+TEST_P(SharedWrites, WorkOnlyIfThePublisherAllows) {
   publish(first);
   EXPECT_ERROR(tb::PermissionDenied, "writable", bus.open("name", {.writable = true}));
   publish(first, {.writable = true});

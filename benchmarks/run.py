@@ -23,6 +23,11 @@ CASES = (
     "memory_gpu",
     "memory_host",
     "launch_python",
+    "launch_cpp_gpu",
+    "load_module_gpu",
+    "load_module_host",
+    "copy_gpu",
+    "softmax_gpu",
 )
 ROW = "{:<44} {:>10}  {:<34} {:>10}  {:>13}  {:<9} {}"
 

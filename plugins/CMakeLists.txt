@@ -38,13 +38,37 @@ add_plugin(sim
   address_space.cpp devices.cpp kernels.cpp memory.cpp plugin.cpp sim.cpp streams.cpp transfers.cpp)
 target_link_libraries(tensorbus_sim PRIVATE tensorbus_native)
 
+# The GPUs' compilers, which need neither a header of the vendor's nor a GPU. The tests link it too.
+add_library(tensorbus_gpu_compilers STATIC
+  cuda/nvrtc.cpp gpu/compiler.cpp gpu/library.cpp gpu/signature.cpp hip/hiprtc.cpp)
+foreach(vendor cuda hip)
+  embed_text(tensorbus_gpu_compilers tensorbus::plugin::gpu ${vendor}_runtime_text
+    plugins/common/cxx_runtime.h plugins/gpu/runtime.h plugins/${vendor}/runtime.h)
+endforeach()
+target_include_directories(tensorbus_gpu_compilers PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(tensorbus_gpu_compilers PRIVATE tensorbus_warnings ${CMAKE_DL_LIBS})
+
+# Builds the folder gpu with the vendor.hpp and the sources of the folder NAME.
+function(add_gpu_plugin name vendor_headers)
+  add_plugin(${name} plugin.cpp pointers.cpp vendor.cpp ${ARGN})
+  target_sources(tensorbus_${name} PRIVATE
+    gpu/devices.cpp gpu/driver.cpp gpu/kernels.cpp gpu/memory.cpp gpu/streams.cpp)
+  target_include_directories(tensorbus_${name} PRIVATE ${name})
+  target_include_directories(tensorbus_${name} SYSTEM PRIVATE ${vendor_headers})
+  target_link_libraries(tensorbus_${name} PRIVATE tensorbus_gpu_compilers)
+endfunction()
+
+include(hip/find_header.cmake)
+if(TENSORBUS_HIP_INCLUDE_DIR)
+  add_gpu_plugin(hip ${TENSORBUS_HIP_INCLUDE_DIR})
+else()
+  skip_plugin(hip "the build found no headers of HIP 5.2 or later; install ROCm, or Debian's \
+libamdhip64-dev, and build again")
+endif()
+
 include(cuda/find_header.cmake)
 if(TENSORBUS_CUDA_INCLUDE_DIR)
-  add_plugin(cuda
-    devices.cpp driver.cpp kernels.cpp memory.cpp nvrtc.cpp plugin.cpp sharing.cpp streams.cpp)
-  embed_text(tensorbus_cuda tensorbus::plugin::cuda runtime_text
-    plugins/common/cxx_runtime.h plugins/cuda/runtime.h)
-  target_include_directories(tensorbus_cuda SYSTEM PRIVATE ${TENSORBUS_CUDA_INCLUDE_DIR})
+  add_gpu_plugin(cuda ${TENSORBUS_CUDA_INCLUDE_DIR} sharing.cpp)
 else()
   skip_plugin(cuda "the build found no cuda.h of CUDA 12 or later; install the CUDA toolkit, \
 or `pip install nvidia-cuda-runtime`, and build again")

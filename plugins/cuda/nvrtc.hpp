@@ -1,20 +1,13 @@
 #pragma once
 
-#include <tensorbus/plugin.h>
+#include "gpu/compiler.hpp"
 
-#include <string>
+namespace tensorbus::plugin::gpu {
 
-namespace tensorbus::plugin::cuda {
+/// The dialect's primitives on CUDA. The build embeds it.
+extern const char* const cuda_runtime_text;
 
-struct CompileTarget {
-  /// The 90 of sm_90.
-  int architecture = 0;
-  /// A driver cannot load what a compiler of a later major version makes.
-  int driver_major = 0;
-};
+/// The newest that the driver can serve: it cannot load the work of a later major version.
+[[nodiscard]] Toolchain find_nvrtc(int driver_major);
 
-/// Compiles with NVRTC, which is found and loaded on first use.
-[[nodiscard]] std::string compile_cubin(const char* source, CompileTarget target,
-                                        const tb_sink* log);
-
-}  // namespace tensorbus::plugin::cuda
+}  // namespace tensorbus::plugin::gpu

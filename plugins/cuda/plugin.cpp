@@ -1,64 +1,37 @@
 // NVIDIA GPUs, through the driver API.
-#include <tensorbus/plugin.h>
-
-#include "common/boundary.hpp"
-#include "cuda/devices.hpp"
-#include "cuda/kernels.hpp"
-#include "cuda/memory.hpp"
 #include "cuda/sharing.hpp"
-#include "cuda/streams.hpp"
+#include "gpu/table.hpp"
 
-namespace tensorbus::plugin::cuda {
+namespace tensorbus::plugin::gpu {
 namespace {
 
-constexpr tb_plugin table{
-    .size = sizeof(tb_plugin),
-    .abi_major = TB_PLUGIN_ABI_MAJOR,
-    .abi_minor = TB_PLUGIN_ABI_MINOR,
-    .type = "cuda",
-    .dlpack_device = 2,    // kDLCUDA
-    .dlpack_pinned = 3,    // kDLCUDAHost
-    .dlpack_managed = 13,  // kDLCUDAManaged
-    .last_error = last_error,
-    .initialize = entry<initialize>,
-    .describe = entry<describe>,
-    .free_memory = entry<free_memory>,
-    .allocate = entry<allocate>,
-    .deallocate = entry<deallocate>,
-    .copy = entry<copy>,
-    .fill = entry<fill>,
-    .create_stream = entry<create_stream>,
-    .destroy_stream = entry<destroy_stream>,
-    .create_event = entry<create_event>,
-    .destroy_event = entry<destroy_event>,
-    .record_event = entry<record_event>,
-    .query_event = entry<query_event>,
-    .stream_wait_event = entry<stream_wait_event>,
-    .synchronize_stream = entry<synchronize_stream>,
-    .synchronize_device = entry<synchronize_device>,
-    .current_device = entry<current_device>,
-    .set_current_device = entry<set_current_device>,
-    .record_device_event = entry<record_device_event>,
-    .query_pointer = entry<query_pointer>,
-    .allocate_pinned = entry<allocate_pinned>,
-    .deallocate_pinned = entry<deallocate_pinned>,
-    .create_shared = entry<create_shared>,
-    .reserve = entry<reserve>,
-    .unreserve = entry<unreserve>,
-    .map = entry<map>,
-    .unmap = entry<unmap>,
-    .export_pointer = entry<export_pointer>,
-    .open_handle = entry<open_handle>,
-    .close_handle = entry<close_handle>,
-    .runtime_source = entry<runtime_source>,
-    .compile = entry<compile>,
-    .load_module = entry<load_module>,
-    .unload_module = entry<unload_module>,
-    .find_kernel = entry<find_kernel>,
-    .launch = entry<launch>,
-};
+// Like cuCtxSynchronize, this fails while a stream of the context is capturing a graph, and spoils
+// that capture, in any capture mode.
+void record_device_event(std::int32_t device, void* event) {
+  if (driver().record_context_event == nullptr) {
+    throw Failure(TB_UNSUPPORTED, "this driver has no cuCtxRecordEvent, which came in CUDA 12.5");
+  }
+  const DeviceScope scope(device);
+  check(driver().record_context_event(scope.context(), static_cast<CUevent>(event)),
+        "cuCtxRecordEvent");
+}
+
+constexpr tb_plugin table = [] {
+  tb_plugin cuda = common_table;
+  cuda.type = "cuda";
+  cuda.dlpack_device = 2;    // kDLCUDA
+  cuda.dlpack_pinned = 3;    // kDLCUDAHost
+  cuda.dlpack_managed = 13;  // kDLCUDAManaged
+  cuda.record_device_event = entry<record_device_event>;
+  cuda.create_shared = entry<create_shared>;
+  cuda.reserve = entry<reserve>;
+  cuda.unreserve = entry<unreserve>;
+  cuda.map = entry<map>;
+  cuda.unmap = entry<unmap>;
+  return cuda;
+}();
 
 }  // namespace
-}  // namespace tensorbus::plugin::cuda
+}  // namespace tensorbus::plugin::gpu
 
-const tb_plugin* tb_plugin_entry() { return &tensorbus::plugin::cuda::table; }
+const tb_plugin* tb_plugin_entry() { return &tensorbus::plugin::gpu::table; }

@@ -1,30 +1,58 @@
-// The dialect's primitives on CUDA. It follows cxx_runtime.h.
+// The rest of the dialect's primitives on CUDA. It follows gpu/runtime.h.
 
-#define TB_FUNCTION static __device__ inline
-#define TB_KERNEL(name, ...) extern "C" __global__ void name(__VA_ARGS__)
-#define TB_SHARED __shared__
-
-extern __shared__ tb_u128 tb_dynamic_shared[];
-#define TB_DYNAMIC_SHARED(type, name) type* const name = reinterpret_cast<type*>(tb_dynamic_shared)
-
-#define TB_ALONG(axis, vector) (axis == 0 ? vector.x : axis == 1 ? vector.y : vector.z)
-TB_FUNCTION tb_u32 tb_thread_index(int axis) { return TB_ALONG(axis, threadIdx); }
-TB_FUNCTION tb_u32 tb_block_size(int axis) { return TB_ALONG(axis, blockDim); }
-TB_FUNCTION tb_u32 tb_block_index(int axis) { return TB_ALONG(axis, blockIdx); }
-TB_FUNCTION tb_u32 tb_block_count(int axis) { return TB_ALONG(axis, gridDim); }
-
-TB_FUNCTION void tb_barrier() { __syncthreads(); }
-TB_FUNCTION void tb_fence() { __threadfence(); }
+// Lanes that a short warp lacks count as having exited, so the full mask serves it too.
 TB_FUNCTION tb_u32 tb_warp_shuffle(tb_u32 value, tb_u32 lane) {
   return __shfl_sync(~0U, value, lane);
 }
 
-#define tb_atomic_compare_exchange atomicCAS
+#define TB_ATOMIC(name, function, as)                                         \
+  template <class T>                                                          \
+  TB_FUNCTION T name(volatile T* address, typename tb_word<T>::value value) { \
+    typedef typename tb_word<T>::as Word;                                     \
+    return (T)function((Word*)address, (Word)value);                          \
+  }
+TB_ATOMIC(tb_atomic_add, atomicAdd, bits)
+TB_ATOMIC(tb_atomic_and, atomicAnd, bits)
+TB_ATOMIC(tb_atomic_or, atomicOr, bits)
+TB_ATOMIC(tb_atomic_xor, atomicXor, bits)
+TB_ATOMIC(tb_atomic_exchange, atomicExch, bits)
+TB_ATOMIC(tb_atomic_min, atomicMin, ordered)
+TB_ATOMIC(tb_atomic_max, atomicMax, ordered)
 
-TB_FUNCTION tb_u32 tb_bits_from_f32(tb_f32 x) { return __float_as_uint(x); }
-TB_FUNCTION tb_u64 tb_bits_from_f64(tb_f64 x) { return __double_as_longlong(x); }
-TB_FUNCTION tb_f32 tb_f32_from_bits(tb_u32 x) { return __uint_as_float(x); }
-TB_FUNCTION tb_f64 tb_f64_from_bits(tb_u64 x) { return __longlong_as_double(x); }
+template <class T>
+TB_FUNCTION T tb_atomic_compare_exchange(volatile T* address, typename tb_word<T>::value expected,
+                                         typename tb_word<T>::value desired) {
+  typedef typename tb_word<T>::bits Word;
+  return (T)atomicCAS((Word*)address, (Word)expected, (Word)desired);
+}
 
-#define TB_MATH_F32(name) name##f
-#define TB_MATH_F64(name) name
+#if __CUDA_ARCH__ >= 600
+#define TB_NATIVE_FLOAT_ATOMICS
+TB_FUNCTION tb_f32 tb_atomic_add_f32(tb_f32* address, tb_f32 x) { return atomicAdd(address, x); }
+TB_FUNCTION tb_f64 tb_atomic_add_f64(tb_f64* address, tb_f64 x) { return atomicAdd(address, x); }
+#define tb_shared_atomic_add_f32 tb_atomic_add_f32
+#define tb_shared_atomic_add_f64 tb_atomic_add_f64
+#endif
+
+// These are written in PTX because NVRTC comes without cuda_fp16.h.
+#define TB_NATIVE_F16
+TB_FUNCTION tb_f32 tb_f32_from_f16(tb_f16 x) {
+  tb_f32 wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+
+TB_FUNCTION tb_f16 tb_f16_from_f32(tb_f32 x) {
+  tb_f16 narrow;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
+  return narrow;
+}
+
+#if __CUDA_ARCH__ >= 800
+#define TB_NATIVE_BF16
+TB_FUNCTION tb_bf16 tb_bf16_from_f32(tb_f32 x) {
+  tb_bf16 narrow;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
+  return narrow;
+}
+#endif

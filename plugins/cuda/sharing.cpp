@@ -2,12 +2,12 @@
 
 #include <fcntl.h>
 
-#include <bit>
 #include <string>
 
-#include "cuda/devices.hpp"
+#include "gpu/devices.hpp"
+#include "gpu/memory.hpp"
 
-namespace tensorbus::plugin::cuda {
+namespace tensorbus::plugin::gpu {
 namespace {
 
 constexpr auto as_descriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
@@ -22,7 +22,7 @@ class Allocation {
 
   [[nodiscard]] int export_descriptor() const {
     int descriptor = -1;
-    TB_CUDA(cuMemExportToShareableHandle, &descriptor, handle_, as_descriptor, 0);
+    TB_DRIVER(cuMemExportToShareableHandle, &descriptor, handle_, as_descriptor, 0);
     // A program that this one starts would otherwise keep the memory alive.
     ::fcntl(descriptor, F_SETFD, FD_CLOEXEC);
     return descriptor;
@@ -30,7 +30,7 @@ class Allocation {
 
   [[nodiscard]] bool exportable() const {
     CUmemAllocationProp properties{};
-    TB_CUDA(cuMemGetAllocationPropertiesFromHandle, &properties, handle_);
+    TB_DRIVER(cuMemGetAllocationPropertiesFromHandle, &properties, handle_);
     return (properties.requestedHandleTypes & as_descriptor) != 0;
   }
 
@@ -62,23 +62,12 @@ void export_mapping(const Allocation& allocation, const void* address, tb_export
     refuse("this virtual memory was created without CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR");
   }
   CUdeviceptr base = 0;
-  TB_CUDA(cuPointerGetAttribute, &base, CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, to_device(address));
-  TB_CUDA(cuPointerGetAttribute, &result->bytes, CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
-          to_device(address));
+  TB_DRIVER(cuPointerGetAttribute, &base, CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+            to_device(address));
+  TB_DRIVER(cuPointerGetAttribute, &result->bytes, CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
+            to_device(address));
   result->base = to_pointer(base);
   result->descriptor = allocation.export_descriptor();
-}
-
-void export_block(const void* address, tb_export* result) {
-  CUdeviceptr base = 0;
-  TB_CUDA(cuMemGetAddressRange, &base, &result->bytes, to_device(address));
-  CUipcMemHandle handle{};
-  if (const CUresult status = driver().cuIpcGetMemHandle(&handle, base); status != CUDA_SUCCESS) {
-    refuse("CUDA has no IPC handle for this memory: " + explain(status));
-  }
-  result->base = to_pointer(base);
-  result->descriptor = -1;
-  result->handle = std::bit_cast<tb_ipc_handle>(handle);
 }
 
 }  // namespace
@@ -90,7 +79,7 @@ std::uint64_t shared_granularity(std::int32_t device) {
   }
   const CUmemAllocationProp properties = shareable_on(device);
   std::size_t bytes = 0;
-  TB_CUDA(cuMemGetAllocationGranularity, &bytes, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+  TB_DRIVER(cuMemGetAllocationGranularity, &bytes, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
   return bytes;
 }
 
@@ -98,30 +87,30 @@ void create_shared(std::int32_t device, std::uint64_t bytes, std::int32_t* descr
   const DeviceScope scope(device);
   const CUmemAllocationProp properties = shareable_on(device);
   CUmemGenericAllocationHandle handle = 0;
-  TB_CUDA(cuMemCreate, &handle, bytes, &properties, 0);
+  TB_DRIVER(cuMemCreate, &handle, bytes, &properties, 0);
   *descriptor = Allocation(handle).export_descriptor();
 }
 
 void reserve(std::int32_t device, std::uint64_t bytes, void** address) {
   const DeviceScope scope(device);
   CUdeviceptr base = 0;
-  TB_CUDA(cuMemAddressReserve, &base, bytes, 0, 0, 0);
+  TB_DRIVER(cuMemAddressReserve, &base, bytes, 0, 0, 0);
   *address = to_pointer(base);
 }
 
 void unreserve(std::int32_t device, void* address, std::uint64_t bytes) {
   const DeviceScope scope(device);
-  TB_CUDA(cuMemAddressFree, to_device(address), bytes);
+  TB_DRIVER(cuMemAddressFree, to_device(address), bytes);
 }
 
 void map(std::int32_t device, void* address, std::uint64_t bytes, std::int32_t descriptor,
          tb_access access) {
   const DeviceScope scope(device);
   CUmemGenericAllocationHandle handle = 0;
-  TB_CUDA(cuMemImportFromShareableHandle, &handle,
-          to_pointer(static_cast<std::uint64_t>(descriptor)), as_descriptor);
+  TB_DRIVER(cuMemImportFromShareableHandle, &handle,
+            to_pointer(static_cast<std::uint64_t>(descriptor)), as_descriptor);
   const Allocation imported(handle);
-  TB_CUDA(cuMemMap, to_device(address), bytes, 0, handle, 0);
+  TB_DRIVER(cuMemMap, to_device(address), bytes, 0, handle, 0);
 
   const CUmemAccessDesc grant{.location = shareable_on(device).location,
                               .flags = access == TB_ACCESS_READ
@@ -134,7 +123,7 @@ void map(std::int32_t device, void* address, std::uint64_t bytes, std::int32_t d
 
 void unmap(std::int32_t device, void* address, std::uint64_t bytes) {
   const DeviceScope scope(device);
-  TB_CUDA(cuMemUnmap, to_device(address), bytes);
+  TB_DRIVER(cuMemUnmap, to_device(address), bytes);
 }
 
 void export_pointer(std::int32_t device, const void* address, tb_export* result) {
@@ -153,24 +142,4 @@ void export_pointer(std::int32_t device, const void* address, tb_export* result)
   }
 }
 
-void open_handle(std::int32_t device, const tb_ipc_handle* handle, void** base) {
-  const DeviceScope scope(device);
-  CUdeviceptr pointer = 0;
-  const CUresult result = driver().cuIpcOpenMemHandle(
-      &pointer, std::bit_cast<CUipcMemHandle>(*handle), CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-  if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_INVALID_HANDLE ||
-      result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_MAP_FAILED) {
-    throw Failure(TB_NOT_FOUND, "cuIpcOpenMemHandle failed with " + explain(result) +
-                                    "; memory from cudaMalloc opens only in another process of "
-                                    "the same container, while its owner lives and keeps it");
-  }
-  check(result, "cuIpcOpenMemHandle");
-  *base = to_pointer(pointer);
-}
-
-void close_handle(std::int32_t device, void* base) {
-  const DeviceScope scope(device);
-  TB_CUDA(cuIpcCloseMemHandle, to_device(base));
-}
-
-}  // namespace tensorbus::plugin::cuda
+}  // namespace tensorbus::plugin::gpu

@@ -49,3 +49,14 @@ endforeach()
 # One process for all, because each would pay for its own GPU context and kernels.
 add_test(NAME tensorbus_tests COMMAND tensorbus_tests)
 set_tests_properties(tensorbus_tests PROPERTIES TIMEOUT 900)
+
+# A program of its own, because it loads the vendors' compilers, which other tests must not find.
+add_executable(tensorbus_gpu_compiler_tests gpu_compiler_test.cpp)
+target_link_libraries(tensorbus_gpu_compiler_tests PRIVATE
+  tensorbus_gpu_compilers tensorbus_core tensorbus_warnings GTest::gtest_main)
+target_compile_definitions(tensorbus_gpu_compiler_tests PRIVATE PYTHON="${Python_EXECUTABLE}")
+target_compile_options(tensorbus_gpu_compiler_tests PRIVATE -O0)
+# Those compilers are not built for a sanitizer, and keep their memory to the end.
+if(NOT TENSORBUS_SANITIZE)
+  add_test(NAME tensorbus_gpu_compiler_tests COMMAND tensorbus_gpu_compiler_tests)
+endif()

@@ -2,6 +2,7 @@
 #include <cuda.h>
 #include <dlfcn.h>
 
+#include <cstring>
 #include <future>
 
 #include "support.hpp"
@@ -141,6 +142,97 @@ TEST_F(Cuda, AThreadWithNoContextWorksAndIsLeftWithNone) {
     CUDA(cuCtxGetCurrent, &context);
     EXPECT_EQ(context, nullptr);
   }).get();
+}
+
+template <class T>
+T first_of(const tb::Tensor& tensor) {
+  T value{};
+  std::memcpy(&value, bytes_of(tensor).data(), sizeof value);
+  return value;
+}
+
+tb::Tensor zero(tb::DType dtype) {
+  const tb::Tensor tensor = tb::empty({1}, dtype, "cuda:0");
+  tb::fill_bytes(tensor, 0);
+  tensor.device().synchronize();
+  return tensor;
+}
+
+tb::Kernel kernel(const char* name, const std::vector<std::string>& options = {"-DSTEP=1"}) {
+  constexpr const char* source = R"(
+    TB_KERNEL(norm, tb_i32* __restrict__ total, tb_i32 factor) {
+      tb_atomic_add(total, STEP * factor);
+    }
+    TB_KERNEL(touch_last, tb_i32* total, tb_i32 bytes) {
+      TB_SHARED volatile tb_u8 fixed[1024];
+      TB_DYNAMIC_SHARED(volatile tb_u8, tile);
+      fixed[bytes % 1024] = 1;
+      tile[bytes - 1] = 2;
+      tb_atomic_add(total, fixed[bytes % 1024] + tile[bytes - 1]);
+    }
+    extern "C" __global__ void __launch_bounds__(128) plain(double* out, int a, double b) {
+      *out = a + b;
+    })";
+  return tb::device("cuda:0").compile(source, {.options = options}).kernel(name);
+}
+
+TEST_F(Cuda, OptionsReachTheCompiler) {
+  const tb::Tensor total = zero(tb::int32);
+  kernel("norm", {"-DSTEP=7", "-std=c++20", "--use_fast_math"}).launch(2, 3, {total, 10});
+  EXPECT_EQ(first_of<std::int32_t>(total), 420);
+  EXPECT_ERROR(tb::InvalidArgument, "no-such-option", kernel("norm", {"--no-such-option"}));
+}
+
+TEST_F(Cuda, AKernelInTheVendorsLanguageRunsWithItsSizesChecked) {
+  const tb::Kernel plain = kernel("plain");
+  const tb::Tensor out = zero(tb::float64);
+  plain.launch(1, 1, {out, 2, 0.5});
+  EXPECT_EQ(first_of<double>(out), 2.5);
+  EXPECT_EQ(plain.max_threads_per_block(), 128);
+  if (driver_symbol("cuFuncGetParamInfo") == nullptr) GTEST_SKIP() << "the driver has no sizes";
+  EXPECT_ERROR(tb::InvalidArgument, "takes 3", plain.launch(1, 1, {out, 2}));
+  EXPECT_ERROR(tb::InvalidArgument, "4 bytes", plain.launch(1, 1, {out, 2, 0.5F}));
+}
+
+TEST_F(Cuda, ThreadsLaunchOneKernelWithAnyAmountOfSharedMemory) {
+  const tb::Kernel touch = kernel("touch_last");
+  const tb::Tensor total = zero(tb::int32);
+  int most = 0;
+  CUDA(cuDeviceGetAttribute, &most, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 0);
+  const auto launch = [&](int bytes) {
+    touch.launch(1, 1, {total, bytes}, {.shared_bytes = bytes});
+  };
+  std::vector<std::future<void>> threads;
+  for (const int bytes : {most - 1024, 16, 47 * 1024 + 16, most / 2}) {
+    threads.push_back(std::async(std::launch::async, [&, bytes] {
+      for (int round = 0; round < 50; ++round) launch(bytes);
+    }));
+  }
+  for (auto& thread : threads) thread.get();
+  EXPECT_EQ(first_of<std::int32_t>(total), 4 * 50 * 3);
+  EXPECT_ERROR(tb::InvalidArgument, "declares 1024", launch(most - 1023));
+}
+
+TEST_F(Cuda, LaunchesAreCapturedInAGraph) {
+  const tb::Kernel add = kernel("norm");
+  const tb::Kernel touch = kernel("touch_last");
+  const tb::Tensor total = zero(tb::int32);
+  const tb::Stream stream = tb::Stream::create("cuda:0");
+  auto* const handle = static_cast<CUstream>(stream.handle());
+  CUgraph graph = nullptr;
+  CUDA(cuStreamBeginCapture, handle, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  EXPECT_NO_THROW(add.launch(1, 1, {total, 100}, {.stream = stream}));
+  EXPECT_NO_THROW(touch.launch(1, 1, {total, 60000}, {.shared_bytes = 60000, .stream = stream}));
+  CUDA(cuStreamEndCapture, handle, &graph);
+  EXPECT_EQ(first_of<std::int32_t>(total), 0);
+
+  CUgraphExec replay = nullptr;
+  CUDA(cuGraphInstantiateWithFlags, &replay, graph, 0);
+  for (int round = 0; round < 3; ++round) CUDA(cuGraphLaunch, replay, handle);
+  stream.synchronize();
+  EXPECT_EQ(first_of<std::int32_t>(total), 309);
+  CUDA(cuGraphExecDestroy, replay);
+  CUDA(cuGraphDestroy, graph);
 }
 
 TEST(NoGpu, TheReasonIsGivenInPlainWords) {

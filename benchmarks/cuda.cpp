@@ -16,6 +16,7 @@
 #include <map>
 #include <random>
 #include <tensorbus/tensorbus.hpp>
+#include <utility>
 
 #include "cuda/nvrtc.hpp"
 #include "softmax.hpp"

@@ -72,6 +72,13 @@ need_toolchain() {
   fi
 }
 
+# HIP's headers and its compiler, which the tests drive with no GPU. Not every release has them.
+need_hip() {
+  may_install && have apt-cache && [[ ! -d /opt/rocm ]] || return 0
+  is_installed libamdhip64-dev || ! apt-cache show libamdhip64-dev >/dev/null 2>&1 ||
+    need_packages libamdhip64-dev
+}
+
 need_venv() {
   [[ ! -e $venv/.ready ]] || [[ ! -x $python ]] || return 0
   python_has 'import ensurepip' || need_packages python3-venv

@@ -11,7 +11,7 @@ bool has_started(void* library) {
   static const auto query = reinterpret_cast<Query>(::dlsym(library, "hsa_system_get_info"));
   constexpr int major_version = 0;  // HSA_SYSTEM_INFO_VERSION_MAJOR
   std::uint16_t version = 0;
-  return query == nullptr || query(major_version, &version) == 0;
+  return query != nullptr ? query(major_version, &version) == 0 : has_kernel_driver();
 }
 
 tb_memory_kind kind_of(const hipPointerAttribute_t& attributes) {

@@ -10,9 +10,14 @@
 
 namespace tensorbus::plugin::gpu {
 
+// /dev/dxg is WSL's.
+bool has_kernel_driver() {
+  return ::access("/dev/kfd", F_OK) == 0 || ::access("/dev/dxg", F_OK) == 0;
+}
+
 void* open_driver() {
-  // The library is large, and many machines have it with no GPU. /dev/dxg is WSL's.
-  if (::access("/dev/kfd", F_OK) != 0 && ::access("/dev/dxg", F_OK) != 0) {
+  // The library is large, and many machines have it with no GPU.
+  if (!has_kernel_driver()) {
     throw Failure(
         TB_NOT_FOUND,
         "there is no AMD driver here (no /dev/kfd); install one, or give this container a GPU");

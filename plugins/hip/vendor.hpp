@@ -96,6 +96,8 @@ inline constexpr const char* driver_library = TB_HIP_LIBRARY_OF(HIP_VERSION_MAJO
 inline constexpr const char* oldest_driver = "ROCm 5.2 or later";
 inline constexpr const char* block_allocator = "hipMalloc";
 
+[[nodiscard]] bool has_kernel_driver();
+
 /// Those that HIP's header overloads with templates.
 struct UnusualFunctions {
   explicit UnusualFunctions(void* library);

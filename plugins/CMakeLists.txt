@@ -35,7 +35,8 @@ target_include_directories(tensorbus_native PUBLIC . ${PROJECT_SOURCE_DIR}/inclu
 target_link_libraries(tensorbus_native PRIVATE tensorbus_warnings Threads::Threads ${CMAKE_DL_LIBS})
 
 add_plugin(sim
-  address_space.cpp devices.cpp kernels.cpp memory.cpp plugin.cpp sim.cpp streams.cpp transfers.cpp)
+  address_space.cpp devices.cpp graphs.cpp host_access.cpp kernels.cpp memory.cpp plugin.cpp
+  sim.cpp streams.cpp transfers.cpp)
 target_link_libraries(tensorbus_sim PRIVATE tensorbus_native)
 
 # The GPUs' compilers, which need neither a header of the vendor's nor a GPU. The tests link it too.

@@ -8,7 +8,9 @@
 #include <string>
 #include <string_view>
 #include <tensorbus/api.hpp>
+#include <tensorbus/channel.hpp>
 #include <tensorbus/snapshot.hpp>
+#include <tensorbus/tokens.hpp>
 #include <tensorbus/wait.hpp>
 #include <vector>
 
@@ -111,13 +113,23 @@ class TB_API Bus {
   [[nodiscard]] Snapshot open_or_create(std::string_view name, const std::function<void()>& make,
                                         const OpenOrCreateOptions& options = {}) const;
 
+  /// Starts a new channel under the name. Throws AlreadyExists while another writer has it open.
+  [[nodiscard]] Writer writer(std::string_view name, const WriterOptions& options = {}) const;
+  /// Starts at the first message that this index has not consumed. If the index has seen the
+  /// channel's end, it waits for the next channel of that name.
+  [[nodiscard]] Reader reader(std::string_view name, const ReaderOptions& options = {}) const;
+  [[nodiscard]] TokenWriter token_writer(std::string_view name,
+                                         const TokenWriterOptions& options = {}) const;
+  [[nodiscard]] TokenReader token_reader(std::string_view name,
+                                         const ReaderOptions& options = {}) const;
+
   [[nodiscard]] std::vector<Listing> list() const;
   [[nodiscard]] Description describe(std::string_view name) const;
   /// Readers keep what they have opened.
   void remove(std::string_view name, const RemoveOptions& options = {}) const;
 
-  /// Ends the names that this Bus published without persist. Destruction does not: they then last
-  /// until the process exits.
+  /// Closes this Bus's writers, and ends the names that it published without persist. Destruction
+  /// does not: they then last until the process exits.
   void close() const;
 
  private:

@@ -34,6 +34,8 @@ enum class Capability : std::uint8_t {
   module_cache,
   /// The vendor's pass may rewrite each kernel's source.
   source_pass,
+  /// Kernels can write the host's memory, which is how they send tokens.
+  host_access,
 };
 
 /// The enumerator's name.

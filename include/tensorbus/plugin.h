@@ -228,6 +228,14 @@ typedef struct tb_plugin {
   /* The vendor's pass. It is given the user's source before every compilation, cached or not, and
    * writes the whole of what is to be compiled in its place. It should keep the line numbers. */
   tb_status (*rewrite_source)(int32_t device, const char* source, const tb_sink* rewritten);
+
+  /* Lets kernels address whole pages of the host's shared memory, and be seen writing them while
+   * they run. Both or neither. The runtime source then defines tb_fence_system() and
+   * tb_nanoseconds(). */
+  tb_status (*register_host)(int32_t device, void* address, uint64_t bytes, void** on_device);
+  tb_status (*unregister_host)(int32_t device, void* address);
+  /* Not zero if work queued on the stream is being recorded, to be replayed, rather than run. */
+  tb_status (*stream_is_capturing)(int32_t device, void* stream, int32_t* capturing);
 } tb_plugin;
 
 /* The one symbol that a plugin exports. The table lasts as long as the process. */

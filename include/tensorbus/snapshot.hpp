@@ -95,7 +95,32 @@ struct TensorSpec {
 
 using TensorSpecs = std::map<std::string, TensorSpec, std::less<>>;
 
-/// What the bus says of a name. Asking maps nothing and does not count as reading.
+enum class ChannelState : std::uint8_t {
+  open,
+  closed,
+  /// Its writer died, aborted or failed.
+  broken,
+};
+
+struct ChannelStatus {
+  struct Reader {
+    /// The messages that it has not consumed.
+    std::uint64_t backlog = 0;
+    /// Absent if no process has this index.
+    std::optional<std::int32_t> pid{};
+  };
+
+  /// It is a token stream.
+  bool has_steps = false;
+  ChannelState state = ChannelState::open;
+  std::int64_t capacity = 0;
+  std::uint64_t sent = 0;
+  std::uint64_t dropped = 0;
+  /// By index.
+  std::vector<Reader> readers{};
+};
+
+/// What the bus says of a name. Asking does not count as reading.
 struct Listing {
   std::string name;
   std::uint64_t version = 0;
@@ -114,6 +139,8 @@ struct Listing {
   /// Process ids are for people to read. Each is as that process sees it.
   std::int32_t publisher_pid = 0;
   std::vector<std::int32_t> reader_pids;
+  /// Absent for a snapshot. A channel's publisher is its writer.
+  std::optional<ChannelStatus> channel{};
 };
 
 struct TensorInfo {

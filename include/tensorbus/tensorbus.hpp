@@ -3,6 +3,7 @@
 // IWYU pragma: begin_exports
 #include <tensorbus/api.hpp>
 #include <tensorbus/bus.hpp>
+#include <tensorbus/channel.hpp>
 #include <tensorbus/device.hpp>
 #include <tensorbus/dlpack.hpp>
 #include <tensorbus/dtype.hpp>
@@ -11,5 +12,6 @@
 #include <tensorbus/kernel.hpp>
 #include <tensorbus/snapshot.hpp>
 #include <tensorbus/tensor.hpp>
+#include <tensorbus/tokens.hpp>
 #include <tensorbus/wait.hpp>
 // IWYU pragma: end_exports

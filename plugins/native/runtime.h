@@ -50,6 +50,16 @@ TB_FUNCTION tb_u32 tb_block_count(int axis) { return tb_now.job.block_count[axis
 
 TB_FUNCTION void tb_barrier(int line = __builtin_LINE()) { tb_pass_barrier(line); }
 TB_FUNCTION void tb_fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+#define tb_fence_system tb_fence
+
+TB_FUNCTION tb_u64 tb_nanoseconds() {
+  struct {
+    tb_i64 seconds, nanoseconds;
+  } now;
+  extern int tb_clock_gettime(int, void*) asm("clock_gettime");
+  tb_clock_gettime(1, &now);  // CLOCK_MONOTONIC
+  return now.seconds * 1000000000 + now.nanoseconds;
+}
 
 #if TB_WARP_WIDTH > 1
 // Rounds alternate between two sets of slots, so a lane that runs ahead overwrites nothing unread.

@@ -5,6 +5,8 @@
 #include "common/boundary.hpp"
 #include "sim/devices.hpp"
 #include "sim/failures.hpp"
+#include "sim/graphs.hpp"
+#include "sim/host_access.hpp"
 #include "sim/kernels.hpp"
 #include "sim/memory.hpp"
 #include "sim/streams.hpp"
@@ -65,6 +67,9 @@ constexpr tb_plugin table{
     TB_ENTRY(find_kernel),
     TB_ENTRY(launch),
     TB_ENTRY(identify_compiler),
+    TB_ENTRY(register_host),
+    TB_ENTRY(unregister_host),
+    TB_ENTRY(stream_is_capturing),
 };
 
 }  // namespace

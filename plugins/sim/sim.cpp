@@ -2,6 +2,7 @@
 
 #include "common/boundary.hpp"
 #include "sim/failures.hpp"
+#include "sim/graphs.hpp"
 #include "sim/memory.hpp"
 #include "sim/streams.hpp"
 #include "sim/transfers.hpp"
@@ -34,6 +35,20 @@ void* tb_sim_hold(int32_t device, void* stream) {
 }
 
 void tb_sim_release(void* hold) { entry<sim::release_hold>(hold); }
+
+int32_t tb_sim_begin_capture(int32_t device, void* stream) {
+  return entry<sim::begin_capture>(device, stream);
+}
+
+void* tb_sim_end_capture(int32_t device, void* stream) {
+  void* graph = nullptr;
+  guarded([&] { graph = sim::end_capture(device, stream); });
+  return graph;
+}
+
+int32_t tb_sim_replay(int32_t device, void* graph, void* stream) {
+  return entry<sim::replay>(device, graph, stream);
+}
 
 void tb_sim_fail(const char* entry, int32_t skip, int32_t status) {
   guarded([&] { sim::plan_failure(entry, skip, status); });

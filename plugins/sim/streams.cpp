@@ -15,6 +15,7 @@
 
 #include "common/system.hpp"
 #include "sim/devices.hpp"
+#include "sim/graphs.hpp"
 
 namespace tensorbus::plugin::sim {
 namespace {
@@ -159,6 +160,7 @@ Event& event_of(std::int32_t device, void* event) {
 }  // namespace
 
 void enqueue(std::int32_t device, void* stream, std::function<void()> work) {
+  if (capture(device, stream, work)) return;
   const LockedDevice locked(device);
   locked.check_fault();
   locked.push(stream, {.work = std::move(work)});

@@ -35,6 +35,15 @@ void check_interrupt() {
   if (const auto check = interrupt_check.load()) check();
 }
 
+Duration longest_sleep(Deadline deadline) noexcept {
+  const Duration rest = deadline.remaining();
+  return interrupt_check.load() != nullptr ? std::min<Duration>(rest, interrupt_period) : rest;
+}
+
+Duration polling_pause(Duration waited) noexcept {
+  return std::clamp<Duration>(waited / 16, 10us, 8ms);
+}
+
 void Backoff::pause() {
   const auto now = Deadline::Clock::now();
   if (now - start_ < 200us) {

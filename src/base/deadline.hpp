@@ -32,6 +32,13 @@ inline constexpr std::chrono::milliseconds interrupt_period{50};
 /// Runs the user's interrupt check, which may throw.
 void check_interrupt();
 
+/// How long a waiter that will be woken may sleep: with no interrupt check, up to the deadline.
+[[nodiscard]] Duration longest_sleep(Deadline deadline) noexcept;
+
+/// How long a waiter that nobody will wake should sleep. It adds a sixteenth to the wait at most,
+/// and in the end takes well under 1% of a core.
+[[nodiscard]] Duration polling_pause(Duration waited) noexcept;
+
 /// Paces a loop that polls: it spins briefly, then sleeps for a tenth of the time waited so far.
 class Backoff {
  public:

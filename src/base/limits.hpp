@@ -19,6 +19,11 @@ inline constexpr std::size_t manifest_bytes = 256 * mebibyte;
 inline constexpr std::size_t descriptors = 8192;
 inline constexpr std::size_t counted_readers = 4096;
 inline constexpr std::size_t kernel_arguments = 256;
+inline constexpr std::int64_t channel_bytes = std::int64_t{1} << 40U;
+inline constexpr std::int64_t channel_messages = 65536;
+inline constexpr std::int64_t channel_readers = 256;
+inline constexpr std::int64_t step_batch = 65536;
+inline constexpr std::int64_t step_tokens = 4096;
 
 }  // namespace limits
 

@@ -4,6 +4,7 @@
 #include "base/codec.hpp"
 #include "base/limits.hpp"
 #include "bus/state.hpp"
+#include "channel/naming.hpp"
 #include "keeper/directory.hpp"
 #include "snapshot/loan.hpp"
 #include "snapshot/opened.hpp"
@@ -16,7 +17,8 @@ namespace {
 using detail::Staged;
 
 Listing listing_of(keeper::Status status, bool publisher_alive) {
-  auto summary = decode<Summary>(status.entry.summary);
+  const bool is_channel = status.entry.type == keeper::Type::channel;
+  auto summary = is_channel ? Summary{} : decode<Summary>(status.entry.summary);
   return {.name = std::move(status.entry.name),
           .version = status.version,
           .step = summary.step,
@@ -30,6 +32,14 @@ Listing listing_of(keeper::Status status, bool publisher_alive) {
           .publisher_alive = publisher_alive,
           .publisher_pid = status.entry.pid,
           .reader_pids = std::move(status.reader_pids)};
+}
+
+/// Nothing for a channel that has gone since the keeper spoke of it.
+std::optional<Listing> list_one(keeper::Client& client, const keeper::Status& status, bool alive) {
+  Listing listing = listing_of(status, alive);
+  if (status.entry.type != keeper::Type::channel) return listing;
+  listing.channel = channel_status(client, status);
+  return listing.channel ? std::optional(std::move(listing)) : std::nullopt;
 }
 
 bool exists(keeper::Client& client, const std::string& name, std::optional<Deadline> deadline) try {
@@ -110,6 +120,7 @@ Snapshot Bus::open(std::string_view name, const OpenOptions& options) const {
     auto found = session->client().open(
         {std::string(name), options.version, options.newer_than},
         options.timeout == Duration::zero() ? std::nullopt : std::optional(deadline));
+    found.status.entry.expect(keeper::Type::snapshot);
     const keeper::Ledger ledger(found.descriptors[keeper::ledger_descriptor]);
     auto received = std::make_shared<Received>(session->client(), std::move(found));
     const Snapshot shared(std::make_shared<detail::Opened>(
@@ -155,12 +166,13 @@ Snapshot Bus::open_or_create(std::string_view name, const std::function<void()>&
 }
 
 std::vector<Listing> Bus::list() const {
-  keeper::Listed listed = state_->session()->client().list();
+  const auto session = state_->session();
+  keeper::Listed listed = session->client().list();
   std::ranges::sort(listed.alive);
   std::vector<Listing> listings;
-  for (keeper::Status& status : listed.names) {
+  for (const keeper::Status& status : listed.names) {
     const bool alive = std::ranges::binary_search(listed.alive, status.entry.publisher);
-    listings.push_back(listing_of(std::move(status), alive));
+    if (auto listing = list_one(session->client(), status, alive)) listings.push_back(*listing);
   }
   return listings;
 }
@@ -170,6 +182,12 @@ Description Bus::describe(std::string_view name) const {
     check_name(name);
     auto found = state_->session()->client().open({.name = std::string(name), .peek = true}, {});
     const sync::Liveness publisher(found.descriptors[keeper::liveness_descriptor]);
+    if (found.status.entry.type == keeper::Type::channel) {
+      const bool alive = publisher.state() == sync::Life::alive;
+      const auto listing = list_one(state_->session()->client(), found.status, alive);
+      if (!listing) fail<NotFound>("the channel has just gone");
+      return Description{*listing, {}, {}};
+    }
     Manifest manifest =
         Manifest::read(keeper::Ledger(found.descriptors[keeper::ledger_descriptor]).manifest());
     Description description{

@@ -1,6 +1,7 @@
 #include "bus/state.hpp"
 
 #include "base/error.hpp"
+#include "channel/sender.hpp"
 #include "keeper/directory.hpp"
 
 namespace tensorbus::detail {
@@ -23,14 +24,32 @@ std::shared_ptr<Publisher> BusState::session() {
   }
 }
 
+void BusState::close_later(const std::shared_ptr<Sender>& writer) {
+  const os::ProcessLock lock;
+  std::erase_if(writers_, [](const auto& known) { return known.expired(); });
+  writers_.push_back(writer);
+}
+
 void BusState::close() {
   std::shared_ptr<Publisher> session;
+  std::vector<std::weak_ptr<Sender>> writers;
   {
     const os::ProcessLock lock;
     session.swap(session_);
+    writers.swap(writers_);
     if (!birthplace_.is_this_process()) return;
   }
+  std::exception_ptr failure;
+  for (const auto& known : writers) {
+    try {
+      const auto writer = known.lock();
+      if (writer) in_context("close", writer->name(), [&] { writer->close(); });
+    } catch (...) {
+      if (!failure) failure = std::current_exception();
+    }
+  }
   if (session) session->close();
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace tensorbus::detail

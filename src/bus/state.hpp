@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <memory>
 #include <tensorbus/bus.hpp>
+#include <vector>
 
 #include "os/fork.hpp"
 #include "snapshot/publisher.hpp"
@@ -17,6 +18,8 @@ class BusState : Immovable {
   [[nodiscard]] const std::filesystem::path& directory() const noexcept { return directory_; }
   /// Throws Closed after close().
   [[nodiscard]] std::shared_ptr<Publisher> session();
+  /// Adds a writer to those that close() closes.
+  void close_later(const std::shared_ptr<Sender>& writer);
   void close();
 
  private:
@@ -26,6 +29,7 @@ class BusState : Immovable {
   os::Birthplace birthplace_;
   /// Null once closed.
   std::shared_ptr<Publisher> session_;
+  std::vector<std::weak_ptr<Sender>> writers_;
 };
 
 }  // namespace tensorbus::detail

@@ -32,6 +32,7 @@ constexpr std::array rows{
     TB_ROW(kernels, has<&tb_plugin::launch>),
     TB_ROW(module_cache, has<&tb_plugin::launch, &tb_plugin::identify_compiler>),
     TB_ROW(source_pass, has<&tb_plugin::launch, &tb_plugin::rewrite_source>),
+    TB_ROW(host_access, has<&tb_plugin::launch, &tb_plugin::register_host>),
 };
 #undef TB_ROW
 

@@ -94,6 +94,14 @@ void wait_for_writers(Backend& backend, const std::optional<Stream>& stream) {
   }
 }
 
+bool is_capturing(Backend& backend, void* stream) {
+  std::int32_t capturing = 0;
+  if (backend.table().stream_is_capturing != nullptr) {
+    backend.call(&tb_plugin::stream_is_capturing, stream, &capturing);
+  }
+  return capturing != 0;
+}
+
 void* stream_on(Backend& backend, const std::optional<Stream>& stream) noexcept {
   return stream && stream->device() == backend.device() ? stream->handle() : nullptr;
 }

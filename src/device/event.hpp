@@ -37,6 +37,8 @@ void wait_for_device(Backend& backend);
 /// Waits for the stream if it is this device's, and otherwise for the whole device.
 void wait_for_writers(Backend& backend, const std::optional<Stream>& stream);
 
+[[nodiscard]] bool is_capturing(Backend& backend, void* stream);
+
 /// The stream's handle if it is this device's, and otherwise the default stream.
 [[nodiscard]] void* stream_on(Backend& backend, const std::optional<Stream>& stream) noexcept;
 

@@ -40,6 +40,7 @@ void check_entries(const tb_plugin& table) {
   TB_REQUIRE(synchronize_device);
 #undef TB_REQUIRE
   check_all_or_none("the current device", table.current_device, table.set_current_device);
+  check_all_or_none("host access", table.register_host, table.unregister_host);
   check_all_or_none("pinned memory", table.allocate_pinned, table.deallocate_pinned);
   check_all_or_none("shared memory", table.create_shared, table.reserve, table.unreserve, table.map,
                     table.unmap);

@@ -22,7 +22,8 @@ const Version* Catalog::find(const std::string& name) {
   if (found == versions_.end()) return nullptr;
   if (!found->second.orphaned()) return &found->second;
   const bool closed = found->second.publisher->state() == sync::Life::closed;
-  end(name, closed ? Fate::publisher_closed : Fate::publisher_ended);
+  const Fate fate = closed ? Fate::publisher_closed : Fate::publisher_ended;
+  end(name, found->second.entry.type == Type::channel ? Fate::read_to_end : fate);
   return nullptr;
 }
 
@@ -32,6 +33,7 @@ std::string Catalog::absence(std::string_view name) const {
   switch (last->fate) {
     case Fate::removed: return text("it was removed, at version {}", last->version);
     case Fate::bus_stopped: return "it went when the bus was stopped";
+    case Fate::read_to_end: return "it was a channel, which has been read to its end";
     case Fate::publisher_closed:
     case Fate::publisher_ended:
       return text(
@@ -82,6 +84,7 @@ std::uint64_t Catalog::commit(Entry entry, const os::Descriptors& descriptors) {
     static_cast<void>(restore(std::move(entry), descriptors));
     return number;
   }
+  if (const Version* current = find(entry.name)) current->entry.expect(entry.type);
   const std::uint64_t number = version.number = journal_.next_version(entry.name);
   install(std::move(version));
   return number;

@@ -20,8 +20,9 @@ struct Version {
   std::shared_ptr<const sync::Liveness> publisher;
   os::Descriptors memory;
 
-  /// It does not persist, and its publisher has closed or died.
-  [[nodiscard]] bool orphaned() const noexcept {
+  /// It does not persist and its publisher has closed or died, or it has been read to its end.
+  [[nodiscard]] bool orphaned() const {
+    if (entry.type == Type::channel) return ledger.spent();
     return !entry.persist && publisher->state() != sync::Life::alive;
   }
 };

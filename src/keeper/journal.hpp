@@ -20,6 +20,7 @@ enum class Fate : std::uint8_t {
   publisher_closed = 3,
   publisher_ended = 4,
   bus_stopped = 5,
+  read_to_end = 6,
 };
 
 /// The newest thing that happened to a name.

@@ -17,7 +17,8 @@ namespace {
 
 // The file's layout. Each field is 64 bits.
 constexpr std::int64_t version_at = 0;
-constexpr std::int64_t readers_at = 8;  // sessions, up to the first zero
+constexpr std::int64_t spent_at = 8;
+constexpr std::int64_t readers_at = 16;  // sessions, up to the first zero
 constexpr std::int64_t manifest_at = readers_at + 8 * std::int64_t{limits::counted_readers};
 
 constexpr std::int64_t publisher_byte = 0;
@@ -56,6 +57,14 @@ void Ledger::set_version(std::uint64_t version) const {
 
 std::uint64_t Ledger::version() const {
   return decode<std::uint64_t>(os::read_text_at(file_->get(), version_at, 8));
+}
+
+void Ledger::mark_spent() const {
+  os::write_at(reopen().file_->get(), spent_at, encode(std::uint64_t{1}));
+}
+
+bool Ledger::spent() const {
+  return decode<std::uint64_t>(os::read_text_at(file_->get(), spent_at, 8)) != 0;
 }
 
 void Ledger::add_reader(std::uint64_t session) const {

@@ -35,6 +35,10 @@ class Ledger {
   void add_reader(std::uint64_t session) const;
   [[nodiscard]] std::uint32_t reader_count() const;
 
+  /// Written by the last reader of a channel to see its end.
+  void mark_spent() const;
+  [[nodiscard]] bool spent() const;
+
   /// A read-only description that pins the version until it is closed and unmapped everywhere. The
   /// locked byte is the reader's process id, so the kernel keeps the list of holders.
   [[nodiscard]] os::SharedDescriptor pin_for_reader(std::int32_t pid) const;

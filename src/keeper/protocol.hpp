@@ -39,10 +39,13 @@ enum class Kind : std::uint16_t {
   yielded = 18,
 };
 
+enum class Type : std::uint8_t { snapshot = 0, channel = 1 };
+
 /// One version of a name, as its publisher states it. It travels with descriptors: its ledger, its
 /// publisher's liveness page, and then its memory.
 struct Entry {
   std::string name;
+  Type type = Type::snapshot;
   /// Random. It makes a repeated commit harmless, and tells a stale holder from a current one.
   std::uint64_t id = 0;
   /// The publisher's session.
@@ -52,8 +55,12 @@ struct Entry {
   /// For listings. The keeper does not read it.
   std::string summary;
 
+  /// Throws unless it is of that type.
+  void expect(Type wanted) const;
+
   static auto fields(auto& self) {
-    return std::tie(self.name, self.id, self.publisher, self.pid, self.persist, self.summary);
+    return std::tie(self.name, self.type, self.id, self.publisher, self.pid, self.persist,
+                    self.summary);
   }
 };
 
@@ -93,7 +100,7 @@ using Welcome = Bare<Kind::welcome>;
 using List = Bare<Kind::list>;
 using Stop = Bare<Kind::stop>;
 using Stopped = Bare<Kind::stopped>;
-/// The session has marked its liveness page closed.
+/// The session has marked its liveness page closed, or a ledger spent.
 using Closing = Bare<Kind::closing>;
 /// Sent again and again. Each gets a Restore of the next version, until one gets Yielded.
 using TakeOver = Bare<Kind::take_over>;

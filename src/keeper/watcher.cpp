@@ -82,6 +82,11 @@ void Watcher::close() {
   for (auto next = publications_.begin(); next != publications_.end();) {
     if (const Entry& entry = next++->second->entry; !entry.persist) drop_publication(entry.id);
   }
+  ask_for_sweep();
+}
+
+void Watcher::ask_for_sweep() {
+  const os::ProcessLock lock;
   closing_ = true;
   wake();
 }

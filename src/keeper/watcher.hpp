@@ -40,6 +40,8 @@ class Watcher : Immovable {
   void drop_publication(std::uint64_t id);
   /// Tells peers that the session has closed, and drops the publications that do not persist.
   void close();
+  /// Has the keeper look for names that have ended, without waiting for it.
+  void ask_for_sweep();
 
  private:
   using Holdings = std::vector<std::weak_ptr<const Holding>>;

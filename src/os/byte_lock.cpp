@@ -43,6 +43,10 @@ bool try_lock_byte(int descriptor, std::int64_t offset, LockMode mode) {
   return false;
 }
 
+bool is_byte_locked(int descriptor, std::int64_t offset) {
+  return find_lock(descriptor, {offset, offset + 1}).has_value();
+}
+
 bool any_byte_locked(int descriptor, std::int64_t first) {
   return find_lock(descriptor, {first, end_of_bytes}).has_value();
 }

@@ -12,6 +12,7 @@ enum class LockMode : std::uint8_t { shared, exclusive };
 /// False if another description's lock is in the way.
 [[nodiscard]] bool try_lock_byte(int descriptor, std::int64_t offset, LockMode mode);
 
+[[nodiscard]] bool is_byte_locked(int descriptor, std::int64_t offset);
 /// Whether another description locks a byte from `first` on.
 [[nodiscard]] bool any_byte_locked(int descriptor, std::int64_t first = 0);
 

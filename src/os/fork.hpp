@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <utility>
 
 #include "base/immovable.hpp"
 
@@ -24,5 +26,13 @@ class Birthplace {
  private:
   std::uint32_t forks_;
 };
+
+/// An object that a forked child never destroys, because its threads and mappings are not there.
+template <class T, class... Arguments>
+[[nodiscard]] std::shared_ptr<T> make_unforked(Arguments&&... arguments) {
+  return {new T(std::forward<Arguments>(arguments)...), [birthplace = Birthplace()](T* object) {
+            if (birthplace.is_this_process()) delete object;
+          }};
+}
 
 }  // namespace tensorbus::os

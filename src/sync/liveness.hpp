@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "base/deadline.hpp"
 #include "base/immovable.hpp"
 #include "os/descriptor.hpp"
 #include "os/mapping.hpp"
@@ -46,9 +47,14 @@ class Liveness : Immovable {
   explicit Liveness(os::SharedDescriptor file);
 
   [[nodiscard]] Life state() const noexcept;
+  /// Returns when the owner ends, and may return before.
+  void sleep_while_alive(Duration longest) const noexcept;
+  void wake_sleepers() const noexcept;
   [[nodiscard]] const os::SharedDescriptor& descriptor() const noexcept { return file_; }
 
  private:
+  [[nodiscard]] const std::uint32_t& word() const noexcept;
+
   os::SharedDescriptor file_;
   os::Mapping mapping_;
 };

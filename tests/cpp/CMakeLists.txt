@@ -8,8 +8,8 @@ set(INSTALL_GTEST OFF)
 FetchContent_MakeAvailable(googletest)
 
 add_executable(tensorbus_tests
-  bus_test.cpp copy_test.cpp device_test.cpp dlpack_test.cpp internals_test.cpp kernel_test.cpp main.cpp
-  support.cpp tensor_test.cpp)
+  bus_test.cpp channel_test.cpp copy_test.cpp device_test.cpp dlpack_test.cpp internals_test.cpp kernel_test.cpp main.cpp
+  support.cpp tensor_test.cpp tokens_test.cpp)
 # The shared library comes first, so the public API is tested as users get it. The archive supplies
 # only the internals that it hides.
 target_link_libraries(tensorbus_tests PRIVATE

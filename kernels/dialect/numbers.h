@@ -78,8 +78,10 @@ TB_DEFINE_2(tb_mul_, a * b, a * b)
 TB_DEFINE_2(tb_div_, a / b, a / b)
 
 // A NaN on either side is the result, as in NumPy.
+#ifndef TB_LESSER
 #define TB_LESSER(a, b) (a < b || a != a ? a : b)
 #define TB_GREATER(a, b) (a > b || a != a ? a : b)
+#endif
 TB_DEFINE_2(tb_min_, TB_LESSER(a, b), TB_LESSER(a, b))
 TB_DEFINE_2(tb_max_, TB_GREATER(a, b), TB_GREATER(a, b))
 

@@ -55,4 +55,19 @@ TB_FUNCTION tb_bf16 tb_bf16_from_f32(tb_f32 x) {
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
   return narrow;
 }
+
+// For float32, one instruction gives the bound and passes a NaN on.
+#define TB_BOUND(name, better, instruction)             \
+  template <class T>                                    \
+  TB_FUNCTION T name(T a, T b) {                        \
+    return a better b || a != a ? a : b;                \
+  }                                                     \
+  TB_FUNCTION tb_f32 name(tb_f32 a, tb_f32 b) {         \
+    asm(instruction " %0, %0, %1;" : "+f"(a) : "f"(b)); \
+    return a;                                           \
+  }
+TB_BOUND(tb_lesser, <, "min.NaN.f32")
+TB_BOUND(tb_greater, >, "max.NaN.f32")
+#define TB_LESSER tb_lesser
+#define TB_GREATER tb_greater
 #endif

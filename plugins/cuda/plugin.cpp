@@ -1,4 +1,5 @@
 // NVIDIA GPUs, through the driver API.
+#include "cuda/host_access.hpp"
 #include "cuda/sharing.hpp"
 #include "gpu/table.hpp"
 
@@ -28,6 +29,8 @@ constexpr tb_plugin table = [] {
   cuda.unreserve = entry<unreserve>;
   cuda.map = entry<map>;
   cuda.unmap = entry<unmap>;
+  cuda.register_host = entry<register_host>;
+  cuda.unregister_host = entry<unregister_host>;
   return cuda;
 }();
 

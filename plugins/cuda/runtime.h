@@ -5,6 +5,14 @@ TB_FUNCTION tb_u32 tb_warp_shuffle(tb_u32 value, tb_u32 lane) {
   return __shfl_sync(~0U, value, lane);
 }
 
+TB_FUNCTION void tb_fence_system() { __threadfence_system(); }
+
+TB_FUNCTION tb_u64 tb_nanoseconds() {
+  tb_u64 now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
 #define TB_ATOMIC(name, function, as)                                         \
   template <class T>                                                          \
   TB_FUNCTION T name(volatile T* address, typename tb_word<T>::value value) { \

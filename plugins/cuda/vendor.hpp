@@ -14,6 +14,7 @@ static_assert(CUDA_VERSION >= 12000, "the CUDA plugin needs the cuda.h of CUDA 1
   X(cuDriverGetVersion) X(cuDevicePrimaryCtxRetain) \
   X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxSetCurrent) \
   X(cuMemAlloc) X(cuMemHostAlloc) X(cuMemcpyAsync) \
+  X(cuMemHostRegister) X(cuMemHostUnregister) X(cuMemHostGetDevicePointer) \
   X(cuPointerGetAttribute) X(cuFuncSetAttribute) \
   X(cuMemGetAllocationGranularity) X(cuMemCreate) X(cuMemRelease) \
   X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) \

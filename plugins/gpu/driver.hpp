@@ -18,6 +18,7 @@
   X(cuCtxSynchronize) X(cuThreadExchangeStreamCaptureMode) \
   X(cuMemGetInfo) X(cuMemFree) X(cuMemFreeHost) X(cuMemsetD8Async) X(cuMemGetAddressRange) \
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent) \
+  X(cuStreamIsCapturing) \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) \
   X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) X(cuIpcCloseMemHandle) \
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncGetAttribute) \

@@ -46,6 +46,13 @@ void stream_wait_event(std::int32_t device, void* stream, void* event) {
   TB_DRIVER(cuStreamWaitEvent, static_cast<CUstream>(stream), static_cast<CUevent>(event), 0);
 }
 
+void stream_is_capturing(std::int32_t device, void* stream, std::int32_t* capturing) {
+  const Selection selection(device);
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  TB_DRIVER(cuStreamIsCapturing, static_cast<CUstream>(stream), &status);
+  *capturing = status != CU_STREAM_CAPTURE_STATUS_NONE ? 1 : 0;
+}
+
 void synchronize_stream(std::int32_t device, void* stream) {
   const DeviceScope scope(device);
   TB_DRIVER(cuStreamSynchronize, static_cast<CUstream>(stream));

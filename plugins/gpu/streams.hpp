@@ -13,6 +13,7 @@ void destroy_event(std::int32_t device, void* event);
 void record_event(std::int32_t device, void* event, void* stream);
 tb_status query_event(std::int32_t device, void* event);
 void stream_wait_event(std::int32_t device, void* stream, void* event);
+void stream_is_capturing(std::int32_t device, void* stream, std::int32_t* capturing);
 void synchronize_stream(std::int32_t device, void* stream);
 void synchronize_device(std::int32_t device);
 

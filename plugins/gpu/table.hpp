@@ -47,6 +47,7 @@ inline constexpr tb_plugin common_table{
     .find_kernel = entry<find_kernel>,
     .launch = entry<launch>,
     .identify_compiler = entry<identify_compiler>,
+    .stream_is_capturing = entry<stream_is_capturing>,
 };
 
 }  // namespace tensorbus::plugin::gpu

@@ -35,6 +35,7 @@
 #define cuStreamDestroy                   hipStreamDestroy
 #define cuStreamSynchronize               hipStreamSynchronize
 #define cuStreamWaitEvent                 hipStreamWaitEvent
+#define cuStreamIsCapturing               hipStreamIsCapturing
 #define cuEventCreate                     hipEventCreateWithFlags
 #define cuEventDestroy                    hipEventDestroy
 #define cuEventRecord                     hipEventRecord
@@ -55,6 +56,7 @@
 #define CUuuid              hipUUID
 #define CUstream            hipStream_t
 #define CUstreamCaptureMode hipStreamCaptureMode
+#define CUstreamCaptureStatus hipStreamCaptureStatus
 #define CUevent             hipEvent_t
 #define CUipcMemHandle      hipIpcMemHandle_t
 #define CUmodule            hipModule_t
@@ -67,6 +69,7 @@
 #define CUDA_ERROR_INVALID_CONTEXT              hipErrorInvalidContext
 #define CUDA_ERROR_MAP_FAILED                   hipErrorMapFailed
 #define CU_STREAM_CAPTURE_MODE_RELAXED          hipStreamCaptureModeRelaxed
+#define CU_STREAM_CAPTURE_STATUS_NONE           hipStreamCaptureStatusNone
 #define CU_STREAM_NON_BLOCKING                  hipStreamNonBlocking
 #define CU_EVENT_DISABLE_TIMING                 hipEventDisableTiming
 #define CU_MEMHOSTALLOC_PORTABLE                hipHostMallocPortable

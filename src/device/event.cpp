@@ -43,7 +43,7 @@ Event::~Event() { backend_.release(&tb_plugin::destroy_event, handle_); }
 
 void Event::record(void* stream) {
   backend_.call(&tb_plugin::record_event, handle_, stream);
-  recorded_ = true;
+  pending_ = true;
 }
 
 bool Event::record_device() {
@@ -51,15 +51,16 @@ bool Event::record_device() {
   const tb_status status = backend_.attempt(&tb_plugin::record_device_event, handle_);
   if (status == TB_UNSUPPORTED) return false;
   backend_.check(status);
-  recorded_ = true;
+  pending_ = true;
   return true;
 }
 
 bool Event::done() const {
-  if (!recorded_) return true;
+  if (!pending_) return true;
   const tb_status status = backend_.attempt(&tb_plugin::query_event, handle_);
   if (status == TB_NOT_READY) return false;
   backend_.check(status);
+  pending_ = false;
   return true;
 }
 
@@ -68,6 +69,8 @@ void Event::wait() const {
 }
 
 void Event::make_wait(void* stream) const {
+  if (done()) return;
+  if (is_capturing(backend_, stream)) return wait();
   backend_.call(&tb_plugin::stream_wait_event, stream, handle_);
 }
 

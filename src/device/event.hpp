@@ -1,6 +1,7 @@
 // Waiting for a device's queued work, and keeping memory alive under it.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 
@@ -22,12 +23,14 @@ class Event : Immovable {
   [[nodiscard]] bool done() const;
   /// Yields to Ctrl-C.
   void wait() const;
+  /// A graph cannot wait for work outside it, so for a capturing stream the host waits.
   void make_wait(void* stream) const;
 
  private:
   Backend& backend_;
   void* handle_ = nullptr;
-  bool recorded_ = false;
+  /// False once it is known to be done, which spares the device a query.
+  mutable std::atomic<bool> pending_{false};
 };
 
 /// These wait for the work queued so far, and yield to Ctrl-C.

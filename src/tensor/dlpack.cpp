@@ -38,7 +38,9 @@ Tensor import_array(const dlpack::Array& array, std::uint64_t flags,
   }
   Storage storage{residence.backend, residence.kind, (flags & dlpack::read_only_flag) == 0,
                   std::move(owner)};
-  if (stream && stream->device() == residence.backend->device() && !stream->device().is_host()) {
+  // An event in a graph can be neither queried nor awaited from outside it.
+  if (stream && stream->device() == residence.backend->device() && !stream->device().is_host() &&
+      !is_capturing(*residence.backend, stream->handle())) {
     auto ready = std::make_shared<Event>(*residence.backend);
     ready->record(stream->handle());
     storage.ready = std::move(ready);

@@ -235,6 +235,40 @@ TEST_F(Cuda, LaunchesAreCapturedInAGraph) {
   CUDA(cuGraphDestroy, graph);
 }
 
+TEST_F(Cuda, AReplayedStepTakesItsValuesFromMemoryAndWaitsForRoom) {
+  constexpr std::int32_t steps = 500;
+  const PrivateBus bus;
+  const auto writer = bus.token_writer("t", {.max_batch = 1, .capacity = 512});
+  const auto reader = bus.token_reader("t");
+  const tb::Kernel add = kernel("norm");
+  const tb::Tensor token = zero(tb::int32).reshape({1});
+  const tb::Stream stream = tb::Stream::create("cuda:0");
+  auto* const handle = static_cast<CUstream>(stream.handle());
+  CUgraph graph = nullptr;
+  CUDA(cuStreamBeginCapture, handle, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  EXPECT_NO_THROW(add.launch(1, 1, {token, 1}, {.stream = stream}));
+  EXPECT_ERROR(tb::InvalidArgument, "freeze",
+               writer.send(token, {}, {.stop = true, .stream = stream}));
+  EXPECT_NO_THROW(writer.send(token, {}, {.request_ids = token, .stream = stream}));
+  CUDA(cuStreamEndCapture, handle, &graph);
+
+  auto reading = std::async(std::launch::async, [&] {
+    for (std::int32_t index = 0; index < steps; ++index) {
+      const tb::Step step = reader.receive(std::chrono::seconds(20));
+      ASSERT_EQ(step.sequence(), index);
+      ASSERT_EQ(step.tokens(0)[0], index + 1);
+      ASSERT_EQ(step.request_ids().value()[0], index + 1);
+    }
+  });
+  CUgraphExec replay = nullptr;
+  CUDA(cuGraphInstantiateWithFlags, &replay, graph, 0);
+  for (int round = 0; round < steps; ++round) CUDA(cuGraphLaunch, replay, handle);
+  writer.close();
+  reading.get();
+  CUDA(cuGraphExecDestroy, replay);
+  CUDA(cuGraphDestroy, graph);
+}
+
 TEST(NoGpu, TheReasonIsGivenInPlainWords) {
   const std::string reason = why_no_gpu();
   if (reason.empty()) GTEST_SKIP() << "there is a GPU";

@@ -13,6 +13,7 @@
 
 namespace tensorbus::kernels {
 extern const char* const dialect_source;
+extern const char* const send_step_source;
 extern const char* const strided_copy_source;
 }  // namespace tensorbus::kernels
 
@@ -174,6 +175,11 @@ TEST_P(GpuCompiler, RecordsTheParametersOfTheStridedCopyAndASoftmax) {
   EXPECT_EQ(show_parameters(image, "norm"), "(8 2 0 64)(2 1 2 16)(1 1 6 8)(8 3 0 0)(8 1 2 64)");
   EXPECT_EQ(show_parameters(image, "plain"), "no record");
   EXPECT_NE(image.find(std::string(kernel_prefix) + "softmax" + '\0'), std::string::npos);
+}
+
+TEST_P(GpuCompiler, CompilesTheKernelThatSendsAStep) {
+  if (GetParam().is_amd()) GTEST_SKIP() << "HIP has no host access";
+  EXPECT_NE(show_parameters(image_of(kernels::send_step_source), "tb_send_step"), "no record");
 }
 
 TEST_P(GpuCompiler, TakesOptionsAndReportsTheUsersLines) {

@@ -3,6 +3,13 @@
 // A fibre runs one thread after another until one has to wait. Only then does the next fibre start,
 // so a kernel with no barrier never switches.
 
+// A fibre's stack has no guard page. This comes first, since kernels are inlined into this file.
+#ifdef __clang__
+#pragma clang diagnostic error "-Wframe-larger-than"
+#else
+#pragma GCC diagnostic error "-Wframe-larger-than=131072"
+#endif
+
 struct tb_context {
   void* stack;
   void* resume;

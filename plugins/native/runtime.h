@@ -1,12 +1,5 @@
 // The dialect's primitives for kernels that run as host code. It follows block.h.
 
-// A fibre's stack has no guard page.
-#ifdef __clang__
-#pragma clang diagnostic error "-Wframe-larger-than"
-#else
-#pragma GCC diagnostic error "-Wframe-larger-than=131072"
-#endif
-
 #define TB_FUNCTION static inline
 
 // A block never leaves the thread that started it.

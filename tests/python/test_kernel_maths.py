@@ -10,7 +10,16 @@ import pytest
 
 from support_kernels import FLOATS, INTEGERS, module_of, run
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+# sim shares these functions with the host, and each device takes a while to compile them.
+DEVICES = [
+    "cpu",
+    *(pytest.param(name, marks=pytest.mark.full) for name in ("sim:0", "sim:1", "opencl:0")),
+    pytest.param("cuda:0", marks=pytest.mark.gpu),
+]
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
+    pytest.mark.parametrize("kernel_device", DEVICES, indirect=True),
+]
 
 
 def fused(a, b, c):

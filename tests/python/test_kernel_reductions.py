@@ -11,8 +11,9 @@ from support_kernels import FLOATS, INTEGERS, module_of, run
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 TYPES = INTEGERS | FLOATS
+USUAL_TYPES = ["i64", "bf16"]
 BLOCKS = 6
-SHAPES = [(1,), (5,), (32,), (33,), (64,), (100,), (7, 9), (5, 3, 9), (256,), (1023,), (32, 32)]
+SHAPES = [(1,), (5,), (32,), (33,), (64,), (100,), (7, 9), (5, 3, 9), (256,)]
 
 # With no barrier between them, and one scratch. Indices fall as ranks rise, and need 64 bits.
 REDUCE = """
@@ -70,10 +71,16 @@ TB_KERNEL(locate, TB_GLOBAL tb_u64* out) {
 }
 """
 
-SOURCE = OTHERS + "".join(
-    f"#define SUFFIX {suffix}" + REDUCE.replace("TYPED_NAME", f"reduce_{suffix}")
-    for suffix in TYPES
-)
+
+def kernel_of(device, name):
+    """The usual types are compiled apart from the rest, which take longer."""
+    rare = [suffix for suffix in TYPES if suffix not in USUAL_TYPES]
+    is_rare = name.removeprefix("reduce_") in rare
+    source = OTHERS + "".join(
+        f"#define SUFFIX {suffix}" + REDUCE.replace("TYPED_NAME", f"reduce_{suffix}")
+        for suffix in (rare if is_rare else USUAL_TYPES)
+    )
+    return module_of(device, source).kernel(name)
 
 
 def inputs_of(dtype, threads):
@@ -109,7 +116,7 @@ def last_winner(search, values, width):
 
 
 def check_reductions(device, suffix, shape):
-    kernel = module_of(device, SOURCE).kernel(f"reduce_{suffix}")
+    kernel = kernel_of(device, f"reduce_{suffix}")
     dtype, threads = TYPES[suffix], math.prod(shape)
     values, factors = inputs_of(dtype, threads)
     out, found = np.zeros((BLOCKS, threads, 2, 4), dtype), np.zeros((BLOCKS, threads, 2, 2), "i8")
@@ -132,10 +139,12 @@ def check_reductions(device, suffix, shape):
 
 def usual_shapes(device):
     """OpenCL compiles a kernel again for each shape of block."""
-    return [(5, 3, 9)] if device.startswith("opencl") else SHAPES[:-2]
+    return [(5, 3, 9)] if device.startswith("opencl") else SHAPES
 
 
-@pytest.mark.parametrize("suffix", TYPES)
+@pytest.mark.parametrize(
+    "suffix", [pytest.param(s, marks=[] if s in USUAL_TYPES else pytest.mark.full) for s in TYPES]
+)
 def test_reductions_agree_with_numpy(kernel_device, suffix):
     for shape in usual_shapes(kernel_device):
         check_reductions(kernel_device, suffix, shape)
@@ -144,13 +153,13 @@ def test_reductions_agree_with_numpy(kernel_device, suffix):
 @pytest.mark.full
 @pytest.mark.parametrize("suffix", TYPES)
 def test_reductions_agree_with_numpy_in_the_largest_blocks(kernel_device, suffix):
-    most = module_of(kernel_device, SOURCE).kernel(f"reduce_{suffix}").max_threads_per_block
+    most = kernel_of(kernel_device, f"reduce_{suffix}").max_threads_per_block
     for shape in [(1,), (most - 1,), (most // 32, 32)]:
         check_reductions(kernel_device, suffix, shape)
 
 
 def test_votes_and_shuffles_reach_the_right_threads(kernel_device):
-    kernel = module_of(kernel_device, SOURCE).kernel("vote")
+    kernel = kernel_of(kernel_device, "vote")
     width = tb.device(kernel_device).properties.warp_width
     for shape in usual_shapes(kernel_device):
         threads = math.prod(shape)
@@ -171,7 +180,7 @@ def test_votes_and_shuffles_reach_the_right_threads(kernel_device):
 
 def test_every_thread_knows_its_place(kernel_device):
     grid, block = (2, 4, 3), (5, 3, 2)
-    kernel = module_of(kernel_device, SOURCE).kernel("locate")
+    kernel = kernel_of(kernel_device, "locate")
     (out,) = run(kernel, grid, block, np.zeros((6, 12, 10, 4), np.uint64))
     x, y, z = along = np.indices((6, 12, 10))[::-1]
     for axis, (count, size, at) in enumerate(zip(grid, block, along, strict=True)):

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <tensorbus/snapshot.hpp>
+#include <vector>
 
 namespace tensorbus::cli {
 
@@ -17,6 +18,9 @@ struct Arguments {
   std::string device = "cpu";
   Metadata metadata;
   std::optional<std::int64_t> step;
+  std::vector<std::string> only;
+  /// In seconds.
+  std::optional<int> timeout;
   bool writable = false;
   bool json = false;
 };
@@ -31,5 +35,6 @@ void run_list(const Arguments& arguments);
 void run_show(const Arguments& arguments);
 void run_devices(const Arguments& arguments);
 void run_doctor(const Arguments& arguments);
+void run_conform(const Arguments& arguments);
 
 }  // namespace tensorbus::cli

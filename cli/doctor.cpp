@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <sstream>
 #include <system_error>
 #include <tensorbus/bus.hpp>
 #include <tensorbus/error.hpp>
@@ -13,6 +14,8 @@
 
 namespace tensorbus::cli {
 namespace {
+
+constexpr const char* path_variable = "TENSORBUS_PLUGIN_PATH";
 
 struct Finding {
   std::string subject;
@@ -76,6 +79,7 @@ void examine_device(const std::filesystem::path& bus, const std::string& device,
   findings.push_back(finding_of(device, "allocation", attempt([&] { try_allocation(device); })));
   findings.push_back(
       finding_of(device, "strided copy", attempt([&] { try_strided_copy(device); })));
+  findings.push_back(finding_of(device, "kernels", attempt([&] { try_kernel(device); })));
   findings.push_back(finding_of(device, "sharing", attempt_sharing(bus, device, true)));
   findings.push_back(finding_of(device, "sharing in place", attempt_sharing(bus, device, false)));
 }
@@ -93,8 +97,55 @@ std::string describe_plugins() {
   return to_text(list);
 }
 
-void examine_plugins(const std::filesystem::path& bus, Findings& findings) {
-  const Outcome listed = run_isolated(describe_plugins);
+std::vector<std::filesystem::path> plugins_on_path() {
+  std::vector<std::filesystem::path> files;
+  const char* path = std::getenv(path_variable);
+  std::istringstream folders(path != nullptr ? path : "");
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    const auto first = std::ssize(files);
+    std::error_code absent;
+    for (const auto& file : std::filesystem::directory_iterator(folder, absent)) {
+      if (file.path().extension() == ".so") files.push_back(std::filesystem::absolute(file));
+    }
+    std::sort(files.begin() + first, files.end());
+  }
+  return files;
+}
+
+/// Tries each file on the path alone, and leaves on the path those that do not end the process.
+void set_aside_fatal_plugins(const std::filesystem::path& scratch, Findings& findings) {
+  const std::vector<std::filesystem::path> files = plugins_on_path();
+  std::string harmless;
+  for (std::size_t index = 0; index < files.size(); ++index) {
+    const std::filesystem::path folder = scratch / text("plugin-{}", index);
+    std::filesystem::create_directory(folder);
+    std::filesystem::create_symlink(files[index], folder / files[index].filename());
+    ::setenv(path_variable, folder.c_str(), 1);
+    Outcome alone = run_isolated(describe_plugins);
+    if (alone.ok) {
+      harmless += folder.string() + ':';
+    } else {
+      alone.detail += "; it endangers any program, so remove " + quoted_text(files[index].native());
+      findings.push_back(finding_of(files[index].stem(), "plugin", alone));
+    }
+  }
+  ::setenv(path_variable, harmless.c_str(), 1);
+}
+
+Outcome list_plugins(const std::filesystem::path& scratch, Findings& findings) {
+  Outcome listed = run_isolated(describe_plugins);
+  if (listed.ok || plugins_on_path().empty()) return listed;
+  // If those that come with tensorbus fail by themselves, no file on the path is to blame.
+  Outcome ours = run_isolated([] {
+    ::unsetenv(path_variable);
+    return describe_plugins();
+  });
+  if (!ours.ok) return ours;
+  set_aside_fatal_plugins(scratch, findings);
+  return run_isolated(describe_plugins);
+}
+
+void examine_plugins(const std::filesystem::path& bus, const Outcome& listed, Findings& findings) {
   if (!listed.ok) return findings.push_back(finding_of("plugins", "loading", listed));
   for (const Json& plugin : Json::parse(listed.detail)) {
     const auto names = plugin.at("devices").get<std::vector<std::string>>();
@@ -126,9 +177,14 @@ void run_doctor(const Arguments& arguments) {
                                                               ? default_directory()
                                                               : arguments.directory);
                                }))};
+  Findings fatal;
+  const Outcome listed = list_plugins(bus.directory(), fatal);
   examine_device(bus.directory(), "cpu", findings);
-  const bool host_works = std::ranges::all_of(findings, &Finding::ok);
-  examine_plugins(bus.directory(), findings);
+  // Nothing else on the host needs a compiler.
+  const bool host_works = std::ranges::all_of(
+      findings, [](const Finding& finding) { return finding.ok || finding.check == "kernels"; });
+  findings.insert(findings.end(), fatal.begin(), fatal.end());
+  examine_plugins(bus.directory(), listed, findings);
   findings.push_back(finding_of("keeper", "stopping", attempt([&] { stop(bus.directory()); })));
   if (findings.back().ok) findings.pop_back();
 

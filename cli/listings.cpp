@@ -55,13 +55,29 @@ Json as_json(const TensorInfo& tensor) {
           {"nbytes", tensor.nbytes}};
 }
 
+std::vector<std::string> capabilities_of(const Device& device) {
+  std::vector<std::string> names;
+  for (const Capability capability : device.capabilities())
+    names.emplace_back(to_string(capability));
+  return names;
+}
+
 Json as_json(const Device& device) {
   const DeviceProperties& properties = device.properties();
   return {{"name", device.name()},
           {"model", properties.model},
           {"uuid", properties.uuid},
           {"memory_bytes", properties.memory_bytes},
-          {"free_bytes", device.free_bytes()}};
+          {"free_bytes", device.free_bytes()},
+          {"capabilities", capabilities_of(device)},
+          {"max_shared_bytes_per_block", properties.max_shared_bytes_per_block},
+          {"max_threads_per_block", properties.max_threads_per_block},
+          {"max_threads_per_multiprocessor", properties.max_threads_per_multiprocessor},
+          {"max_blocks_per_multiprocessor", properties.max_blocks_per_multiprocessor},
+          {"multiprocessor_count", properties.multiprocessor_count},
+          {"max_grid", properties.max_grid},
+          {"max_block", properties.max_block},
+          {"warp_width", properties.warp_width}};
 }
 
 template <class Item>
@@ -130,11 +146,16 @@ void run_show(const Arguments& arguments) {
 
 void run_devices(const Arguments& arguments) {
   if (arguments.json) return print_json(as_json(devices()));
-  std::vector<Row> rows{{"DEVICE", "MODEL", "MEMORY", "FREE", "UUID"}};
+  std::vector<Row> rows{{"DEVICE", "MODEL", "MEMORY", "FREE", "UNITS", "WARP", "BLOCK", "SHARED",
+                         "UUID", "CAPABILITIES"}};
   for (const Device& device : devices()) {
     const DeviceProperties& properties = device.properties();
-    rows.push_back({device.name(), properties.model, show_bytes(properties.memory_bytes),
-                    show_bytes(device.free_bytes()), or_dash(properties.uuid)});
+    rows.push_back(
+        {device.name(), properties.model, show_bytes(properties.memory_bytes),
+         show_bytes(device.free_bytes()), std::to_string(properties.multiprocessor_count),
+         std::to_string(properties.warp_width), std::to_string(properties.max_threads_per_block),
+         show_bytes(properties.max_shared_bytes_per_block), or_dash(properties.uuid),
+         or_dash(join(capabilities_of(device)))});
   }
   print_table(std::move(rows));
 }

@@ -54,6 +54,7 @@ class CommandLine {
     add_name(add("rm", "Remove a name; readers keep what they have opened", run_remove));
     add_json(add("devices", "List the devices", run_devices));
     add_json(add("doctor", "Try each path here, and say why any does not work", run_doctor));
+    add_conform();
     add("serve", "Run the bus's keeper in the foreground", run_serve);
     add("stop", "Remove every name and end the keeper", run_stop);
   }
@@ -131,6 +132,23 @@ class CommandLine {
             "Added to the checkpoint's own; may be repeated")
         ->type_name("KEY=VALUE")
         ->allow_extra_args(false);
+  }
+
+  void add_conform() {
+    CLI::App& conform =
+        add_json(add("conform", "Run the conformance suite on a device", run_conform));
+    conform.add_option("DEVICE", arguments_.device, "Such as cpu or cuda:0")->required();
+    conform
+        .add_option("--only", arguments_.only,
+                    "A capability, or a check such as kernels/maths; may be repeated")
+        ->type_name("NAME")
+        ->allow_extra_args(false);
+    conform
+        .add_option_function<int>(
+            "--timeout", [this](int seconds) { arguments_.timeout = seconds; },
+            "For each check (default: 180)")
+        ->type_name("SECONDS")
+        ->check(CLI::Range(1, 86'400).description(""));
   }
 
   CLI::App app_{"Shares named tensors between processes, on CPU and GPU.", "tensorbus"};

@@ -10,6 +10,7 @@
 #include <system_error>
 #include <tensorbus/bus.hpp>
 #include <tensorbus/error.hpp>
+#include <tensorbus/kernel.hpp>
 
 #include "output.hpp"
 
@@ -79,6 +80,16 @@ void try_allocation(Device device) { check_sample(make_sample(device), columns, 
 void try_strided_copy(Device device) {
   const Tensor view = make_sample(device).slice(1, 0, columns, 2).permute({1, 0});
   check_sample(view.copy_to(device), 2, columns);
+}
+
+void try_kernel(Device device) {
+  constexpr std::string_view source =
+      "TB_KERNEL(scale, TB_GLOBAL tb_i64* values) { values[tb_block_index(0)] *= 3; }";
+  // A cached module would hide a compiler that has stopped working.
+  const Kernel kernel = device.compile(source, {.cache = false}).kernel("scale");
+  const Tensor sample = make_sample(device).slice(0, 0, 2);
+  kernel.launch(sample.size(), 1, {sample});
+  check_sample(sample, 3 * columns, 3);
 }
 
 void try_publishing(const std::filesystem::path& bus, Device device, bool copy) {

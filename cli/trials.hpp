@@ -9,6 +9,7 @@ namespace tensorbus::cli {
 
 void try_allocation(Device device);
 void try_strided_copy(Device device);
+void try_kernel(Device device);
 
 /// The two halves of sharing, for two processes. The name outlives the first.
 void try_publishing(const std::filesystem::path& bus, Device device, bool copy);

@@ -1,7 +1,8 @@
 # The keeper, the plugins, the command and the Python module have their rules beside their targets.
 include(CMakePackageConfigHelpers)
 
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/tensorbus DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/tensorbus DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}
+  COMPONENT headers)
 install(TARGETS tensorbus EXPORT tensorbus_targets
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 

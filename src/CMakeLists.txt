@@ -8,6 +8,8 @@ embed_text(tensorbus_core tensorbus::kernels dialect_source
   kernels/dialect/reductions.h)
 embed_text(tensorbus_core tensorbus::kernels strided_copy_source
   kernels/copy_plan.h kernels/strided_copy.h)
+embed_text(tensorbus_core tensorbus::conformance launching_source kernels/conform/launching.h)
+embed_text(tensorbus_core tensorbus::conformance numbers_source kernels/conform/numbers.h)
 target_include_directories(tensorbus_core
   PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR})
 target_compile_definitions(tensorbus_core PRIVATE TENSORBUS_VERSION="${PROJECT_VERSION}")

@@ -18,7 +18,7 @@ ROWS = [
     {"reshard", "formats"},
     {"remote"},
     {"bus"},
-    {"compat"},
+    {"compat", "conform"},
 ]
 RANKS = {f"src/{folder}": rank for rank, row in enumerate(ROWS) for folder in row}
 

@@ -11,6 +11,9 @@
 namespace tensorbus {
 namespace {
 
+/// More is a count that was never set.
+constexpr std::int32_t most_devices = 4096;
+
 template <class... Entries>
 void check_all_or_none(std::string_view group, Entries... entries) {
   if (((entries != nullptr) && ...) || ((entries == nullptr) && ...)) return;
@@ -55,19 +58,36 @@ void check_type(std::string_view type) {
   }
 }
 
-/// The entries that an older, shorter table lacks are null in the copy.
-tb_plugin read_table(const std::filesystem::path& path) {
-  void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) fail<Unsupported>("it does not load: {}", ::dlerror());
-  const auto entry = reinterpret_cast<const tb_plugin* (*)()>(::dlsym(library, "tb_plugin_entry"));
-  const tb_plugin* offered = entry != nullptr ? entry() : nullptr;
-  if (offered == nullptr) fail<Unsupported>("it is no plugin: tb_plugin_entry gives no table");
+/// Of the exception being handled. One from a plugin breaks the ABI, but need not end the program.
+std::string describe_exception() try { throw; } catch (const Error& error) {
+  return error.what();
+} catch (const std::exception& error) {
+  return text("it threw an exception: {}", error.what());
+}
+
+/// The entries that an older, shorter table lacks are null in the copy, and so is one cut in two.
+tb_plugin copy_table(const tb_plugin* offered) {
+  if (offered->size < offsetof(tb_plugin, type)) {
+    fail<Unsupported>("its table's size is {}; set it to sizeof(tb_plugin)", offered->size);
+  }
   if (offered->abi_major != TB_PLUGIN_ABI_MAJOR) {
     fail<Unsupported>("its ABI is {}.{} and this build reads {}.x; use a matching release",
                       offered->abi_major, offered->abi_minor, TB_PLUGIN_ABI_MAJOR);
   }
   tb_plugin table{};
-  std::memcpy(&table, offered, std::min<std::size_t>(offered->size, sizeof table));
+  const std::size_t bytes = std::min<std::size_t>(offered->size, sizeof table);
+  std::memcpy(&table, offered, bytes - bytes % sizeof(void*));
+  return table;
+}
+
+tb_plugin read_table(const std::filesystem::path& path) {
+  void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) fail<Unsupported>("it does not load: {}", ::dlerror());
+  const auto entry = reinterpret_cast<const tb_plugin* (*)()>(::dlsym(library, "tb_plugin_entry"));
+  if (entry == nullptr) fail<Unsupported>("it is no plugin: it does not export tb_plugin_entry");
+  const tb_plugin* offered = entry();
+  if (offered == nullptr) fail<Unsupported>("it is no plugin: tb_plugin_entry gives no table");
+  const tb_plugin table = copy_table(offered);
   check_entries(table);
   check_type(table.type);
   return table;
@@ -86,8 +106,8 @@ Plugin::Plugin(const std::filesystem::path& path) : type_(path.stem()) {
   try {
     table_ = read_table(path);
     type_ = table_.type;
-  } catch (const Error& error) {
-    problem_ = error.what();
+  } catch (const std::exception&) {
+    problem_ = describe_exception();
   }
 }
 
@@ -100,14 +120,16 @@ void Plugin::start() try {
   std::int32_t count = 0;
   if (table_.initialize(&count) != TB_OK) {
     const char* reason = table_.last_error();
-    fail<DeviceError>("{}", reason != nullptr ? reason : "its driver did not start");
+    fail<DeviceError>("{}",
+                      reason != nullptr && *reason != '\0' ? reason : "its driver did not start");
   }
+  if (count < 0 || count > most_devices) fail<DeviceError>("it claims {} devices", count);
   for (std::int32_t index = 0; index < count; ++index) {
     backends_.push_back(new Backend(table_, index, text("{}:{}", type_, index)));
   }
   if (backends_.empty()) problem_ = "no device is visible";
-} catch (const Error& error) {
-  problem_ = error.what();
+} catch (const std::exception&) {
+  problem_ = describe_exception();
 }
 
 }  // namespace tensorbus

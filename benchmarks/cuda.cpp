@@ -2,13 +2,9 @@
 // input names a contender, which is run once and checked, and its seconds are printed. See
 // program.py.
 
-#include <cuda.h>
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <chrono>
 #include <cmath>
 #include <cstring>
 #include <functional>
@@ -19,42 +15,12 @@
 #include <utility>
 
 #include "cuda/nvrtc.hpp"
+#include "driver.hpp"
 #include "softmax.hpp"
-
-// The name passes through two macros, so that it is quoted with the version that cuda.h gives it.
-#define QUOTE(name) #name
-#define CUDA(function, ...)                                                  \
-  do {                                                                       \
-    static const auto call = reinterpret_cast<decltype(&function)>(          \
-        ::dlsym(::dlopen("libcuda.so.1", RTLD_NOW), QUOTE(function)));       \
-    if (const CUresult result = call(__VA_ARGS__); result != CUDA_SUCCESS) { \
-      throw std::runtime_error(#function " gave " + std::to_string(result)); \
-    }                                                                        \
-  } while (false)
-
-namespace tb = tensorbus;
 
 namespace {
 
-using Clock = std::chrono::steady_clock;
-using Contenders = std::map<std::string, std::function<double()>>;
-
 constexpr std::int64_t mebibyte = 1 << 20;
-
-template <class Body>
-double seconds_for_each(int repeats, const Body& body) {
-  const auto start = Clock::now();
-  for (int index = 0; index < repeats; ++index) body();
-  return tb::Duration(Clock::now() - start).count() / repeats;
-}
-
-void check(bool correct, const std::string& what) {
-  if (!correct) throw std::runtime_error(what + " gave wrong bytes");
-}
-
-CUdeviceptr address_of(const tb::Tensor& tensor) {
-  return reinterpret_cast<CUdeviceptr>(tensor.data<const void>());
-}
 
 /// The driver's own memory, which lasts as long as the program.
 tb::Tensor allocate(bool pinned, std::int64_t length, tb::DType dtype = tb::uint8) {
@@ -260,10 +226,7 @@ int main(int argc, char** argv) try {
     return 2;
   }
   tb::device("cuda:0").make_current();
-  const Contenders contenders = cases.at(argv[1])();
-  for (std::string line; std::getline(std::cin, line);) {
-    std::cout << contenders.at(line)() << '\n' << std::flush;
-  }
+  answer(cases.at(argv[1])());
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 #: Runs one round and returns the seconds that its timed part took.
@@ -85,6 +85,17 @@ def _compared(ours: Timing, peer: Timing, ratio: str, target: str, met: bool | N
         ratio=ratio,
         samples=ours.milliseconds,
         peer_samples=peer.milliseconds,
+    )
+
+
+def in_microseconds(result: Result) -> Result:
+    return replace(
+        result,
+        unit="us",
+        value=result.value * 1e3,
+        peer_value=(result.peer_value or 0) * 1e3,
+        samples=[sample * 1e3 for sample in result.samples],
+        peer_samples=[sample * 1e3 for sample in result.peer_samples],
     )
 
 

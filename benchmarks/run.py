@@ -28,6 +28,7 @@ CASES = (
     "load_module_host",
     "copy_gpu",
     "softmax_gpu",
+    "tokens_gpu",
 )
 ROW = "{:<44} {:>10}  {:<34} {:>10}  {:>13}  {:<9} {}"
 

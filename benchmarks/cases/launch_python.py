@@ -3,7 +3,6 @@
 import importlib.util
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import torch
 
 import llama
 import tensorbus as tb
-from harness import Contender, Result, Settings, Skipped, check, interleave, within
+from harness import Contender, Result, Settings, Skipped, check, in_microseconds, interleave, within
 
 # Few enough that the driver's queue never fills, so the time is the host's alone.
 LAUNCHES = 250
@@ -33,17 +32,6 @@ def timed(launch: Callable[..., object], *arguments: object) -> Contender:
         return seconds / LAUNCHES
 
     return one_round
-
-
-def in_microseconds(result: Result) -> Result:
-    return replace(
-        result,
-        unit="us",
-        value=result.value * 1e3,
-        peer_value=(result.peer_value or 0) * 1e3,
-        samples=[sample * 1e3 for sample in result.samples],
-        peer_samples=[sample * 1e3 for sample in result.peer_samples],
-    )
 
 
 def run(settings: Settings) -> Iterator[Result]:

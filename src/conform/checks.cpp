@@ -41,6 +41,7 @@ constexpr auto checks = std::to_array<Check>({
     {"kernels", "reductions", check_reductions},
     {"module_cache", "another process", check_module_cache},
     {"source_pass", "rewriting", check_source_pass},
+    {"host_access", "token stream", check_token_stream},
     {"tensors", "copies", check_tensor_copies},
     {"tensors", "snapshots", check_snapshots},
 });

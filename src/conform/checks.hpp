@@ -54,6 +54,9 @@ void check_exporting(Rig& rig);
 void check_tensor_copies(Rig& rig);
 void check_snapshots(Rig& rig);
 
+// tokens.cpp
+void check_token_stream(Rig& rig);
+
 // compiling.cpp
 void check_compiling(Rig& rig);
 void check_error_log(Rig& rig);

@@ -30,11 +30,12 @@ TEST(PluginAbi, OffsetsAreFrozen) {
       AT(copy), AT(fill), AT(create_stream), AT(destroy_stream), AT(create_event),
       AT(destroy_event), AT(record_event), AT(query_event), AT(stream_wait_event),
       AT(synchronize_stream), AT(synchronize_device), AT(current_device), AT(set_current_device),
-      AT(record_device_event),
-      AT(query_pointer), AT(allocate_pinned), AT(deallocate_pinned), AT(create_shared), AT(reserve),
-      AT(unreserve), AT(map), AT(unmap), AT(export_pointer), AT(open_handle), AT(close_handle),
+      AT(record_device_event), AT(query_pointer), AT(allocate_pinned), AT(deallocate_pinned),
+      AT(create_shared), AT(reserve), AT(unreserve), AT(map), AT(unmap), AT(export_pointer),
+      AT(open_handle), AT(close_handle),
       AT(runtime_source), AT(compile), AT(load_module), AT(unload_module), AT(find_kernel),
-      AT(launch), AT(identify_compiler), AT(rewrite_source)};
+      AT(launch), AT(identify_compiler), AT(rewrite_source), AT(register_host),
+      AT(unregister_host), AT(stream_is_capturing)};
   // clang-format on
   for (std::size_t index = 0; index < entries.size(); ++index) {
     EXPECT_EQ(entries[index], 40 + (8 * index));

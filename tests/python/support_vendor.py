@@ -20,7 +20,7 @@ class _Export(ctypes.Structure):
 class SimVendor:
     """Calls the plugin's table, whose offsets are frozen."""
 
-    _FIRST_ENTRY, _EXPORT_POINTER, _OPEN_HANDLE = 40, 27, 28
+    _FIRST_ENTRY, _EXPORT_POINTER, _OPEN_HANDLE = 40, 28, 29
 
     def __init__(self):
         (plugin,) = (plugin for plugin in tb.plugins() if plugin.name == "sim")

@@ -65,7 +65,7 @@ def having(report, *results):
         "sim:0",
         pytest.param("cpu", marks=FULL),
         pytest.param("sim:1", marks=FULL),
-        pytest.param("opencl:0", marks=FULL),
+        "opencl:0",
         pytest.param("cuda:0", marks=pytest.mark.gpu),
     ],
 )
@@ -168,8 +168,8 @@ def test_an_unknown_device_or_check_is_a_failure(conform, command):
     ("shape", "lacks"),
     [
         ("newer minor", set()),
-        ("size within an entry", {"source_pass"}),
-        ("older", {"kernels", "module_cache", "source_pass"}),
+        ("size within an entry", {"source_pass", "host_access"}),
+        ("older", {"kernels", "module_cache", "source_pass", "host_access"}),
     ],
 )
 def test_a_shorter_or_longer_table_loads(command, conform, faulty, shape, lacks):

@@ -1,5 +1,6 @@
 #include "gpu/signature.hpp"
 
+#include <cstdint>
 #include <cstring>
 #include <string>
 

@@ -91,7 +91,7 @@ TEST_P(Kernels, GetTheSharedMemoryThatTheLaunchAsksFor) {
 
 TEST_P(Kernels, RefuseALaunchBeyondTheLimits) {
   const tb::Kernel idle = kernel("idle");
-  const tb::DeviceProperties& limits = device().properties();
+  const tb::DeviceProperties limits = device().properties();
   const auto shared = static_cast<std::int64_t>(limits.max_shared_bytes_per_block);
   EXPECT_ERROR(tb::InvalidArgument, "grid", idle.launch(-1, 1));
   EXPECT_ERROR(tb::InvalidArgument, "axis 1", idle.launch({1, limits.max_grid[1] + 1LL}, 1));

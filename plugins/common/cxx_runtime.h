@@ -42,6 +42,7 @@ struct tb_type_of {
 TB_TYPE(tb_i8, 0) TB_TYPE(tb_i16, 0) TB_TYPE(tb_i32, 0) TB_TYPE(tb_i64, 0) TB_TYPE(long, 0)
 TB_TYPE(tb_u8, 1) TB_TYPE(tb_u16, 1) TB_TYPE(tb_u32, 1) TB_TYPE(tb_u64, 1) TB_TYPE(unsigned long, 1)
 TB_TYPE(tb_f16, 2) TB_TYPE(tb_f32, 2) TB_TYPE(tb_f64, 2) TB_TYPE(tb_bf16, 4) TB_TYPE(bool, 6)
+TB_TYPE(tb_u128, 1)
 #undef TB_TYPE
 
 #define TB_PARAMETER(pattern, kind)                                                 \

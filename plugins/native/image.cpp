@@ -86,6 +86,27 @@ std::vector<Variable> thread_local_variables(std::string_view image) {
   return variables;
 }
 
+/// The loader takes a path that it has seen for the library that it found there, and descriptors'
+/// numbers come round again. An inode's does not while it is mapped, so the path spells it in steps
+/// that lead nowhere.
+std::string unique_path(const File& file) {
+  struct stat status{};
+  if (::fstat(file.get(), &status) != 0) fail_system("identify a memory file");
+  std::string steps;
+  for (auto rest = status.st_ino; rest != 0; rest /= 2) steps += rest % 2 == 0 ? "/." : "//.";
+  return steps + file.path();
+}
+
+void* open_library(std::string_view image) {
+  const File file = File::in_memory("tensorbus-kernels", image);
+  if (void* library = ::dlopen(unique_path(file).c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
+  // The reason starts with the path, which would only puzzle.
+  const std::string reason = ::dlerror();
+  const std::size_t colon = reason.starts_with('/') ? reason.find(": ") : std::string::npos;
+  throw Failure(TB_INVALID_ARGUMENT, "the image does not load: " +
+                                         reason.substr(colon == std::string::npos ? 0 : colon + 2));
+}
+
 }  // namespace
 
 void describe_limits(tb_device_properties* properties) {
@@ -97,22 +118,9 @@ void describe_limits(tb_device_properties* properties) {
 }
 
 Image::Image(std::string_view bytes)
-    : file_(File::in_memory("tensorbus-kernels", bytes)),
-      shared_variables_(thread_local_variables(bytes)),
-      library_(::dlopen(file_.path().c_str(), RTLD_NOW | RTLD_LOCAL)) {
-  if (library_ == nullptr) {
-    throw Failure(TB_INVALID_ARGUMENT, std::string("the image does not load: ") + ::dlerror());
-  }
-}
+    : shared_variables_(thread_local_variables(bytes)), library_(open_library(bytes)) {}
 
-Image::~Image() {
-  ::dlclose(library_);
-  // Some libraries cannot be unloaded. Another image under the same path would get this one's code.
-  if (void* still = ::dlopen(file_.path().c_str(), RTLD_NOW | RTLD_NOLOAD)) {
-    ::dlclose(still);
-    static_cast<void>(file_.release());
-  }
-}
+Image::~Image() { ::dlclose(library_); }
 
 const KernelRecord& Image::find(const char* name, tb_kernel_info* info) const {
   const void* symbol = ::dlsym(library_, (std::string("tb_kernel_") + name).c_str());

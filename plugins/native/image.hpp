@@ -52,8 +52,6 @@ class Image {
   [[nodiscard]] const KernelRecord& find(const char* name, tb_kernel_info* info) const;
 
  private:
-  // The loader knows a library by its path, so the descriptor's number must stay taken.
-  File file_;
   std::vector<Variable> shared_variables_;
   void* library_;
 };

@@ -20,6 +20,11 @@ std::deque<Device>& devices() {
   return *all;
 }
 
+/// A driver's threads start when its devices are listed, and a forked child would wait for them.
+struct Driver {
+  bool started_here = false;
+};
+
 /// OpenCL reports an empty list as an error. One broken driver must not hide the others.
 template <class Handle>
 std::vector<Handle> list(auto function, auto... question) {
@@ -90,6 +95,11 @@ void describe_kernels(const Device& device, tb_device_properties& properties) {
 }  // namespace
 
 cl_context Device::context() {
+  if (!process_state<Driver>().started_here) {
+    throw Failure(TB_UNSUPPORTED,
+                  "its driver was started before this process was forked, and cannot be used "
+                  "after; start workers with the spawn method");
+  }
   const std::scoped_lock lock(mutex_);
   if (!context_) {
     const std::array<cl_context_properties, 3> properties{
@@ -114,6 +124,7 @@ Device& device_at(std::int32_t index) {
 }
 
 void initialize(std::int32_t* device_count) {
+  process_state<Driver>().started_here = true;
   std::string objections;
   for (cl_platform_id platform : list<cl_platform_id>(loader().clGetPlatformIDs)) {
     for (cl_device_id id : list<cl_device_id>(loader().clGetDeviceIDs, platform,

@@ -16,7 +16,7 @@ struct Number {
   std::uint8_t bits;
 };
 
-constexpr std::array<Number, 12> numbers{{{"tb_i8", "char", 0, 8},
+constexpr std::array<Number, 13> numbers{{{"tb_i8", "char", 0, 8},
                                           {"tb_i16", "short", 0, 16},
                                           {"tb_i32", "int", 0, 32},
                                           {"tb_i64", "long", 0, 64},
@@ -24,6 +24,7 @@ constexpr std::array<Number, 12> numbers{{{"tb_i8", "char", 0, 8},
                                           {"tb_u16", "ushort", 1, 16},
                                           {"tb_u32", "uint", 1, 32},
                                           {"tb_u64", "ulong", 1, 64},
+                                          {"tb_u128", "tb_u128", 1, 128},
                                           {"tb_f16", "tb_f16", 2, 16},
                                           {"tb_f32", "float", 2, 32},
                                           {"tb_f64", "double", 2, 64},

@@ -8,18 +8,20 @@
 namespace tensorbus::conformance {
 namespace {
 
-constexpr const char* answer_source = "TB_KERNEL(answer, TB_GLOBAL tb_u64* out) { *out = ANSWER; }";
+// A macro with another prefix would never reach the plugin as an option.
+constexpr const char* answer_source =
+    "TB_KERNEL(answer, TB_GLOBAL tb_u64* out) { *out = TB_ANSWER; }";
 
 Module compile_answer(Rig& rig, std::uint64_t answer, bool cache) {
   return rig.device().compile(answer_source,
-                              {.options = {text("-DANSWER={}", answer)}, .cache = cache});
+                              {.options = {text("-DTB_ANSWER={}", answer)}, .cache = cache});
 }
 
 void expect_answer(Rig& rig, const Module& module, std::uint64_t answer) {
   const std::byte* out = rig.upload(Words{0});
   module.kernel("answer").launch(1, 1, {out});
   const std::uint64_t seen = rig.read_words(out, 1)[0];
-  expect(seen == answer, "a kernel compiled with -DANSWER={} wrote {}", answer, seen);
+  expect(seen == answer, "a kernel compiled with -DTB_ANSWER={} wrote {}", answer, seen);
 }
 
 template <class Kind>

@@ -1,6 +1,7 @@
 #include "device/module.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <sstream>
 
@@ -63,12 +64,31 @@ std::string users_source(Backend& backend, std::string_view source) {
   return text_from(backend, &tb_plugin::rewrite_source, text.c_str());
 }
 
-std::string with_dialect(Backend& backend, std::string_view source, std::string_view name) {
+/// On the compiler's command line, a macro such as T would rewrite the dialect too.
+bool is_users_macro(std::string_view option) {
+  if (option.size() < 3 || !(option.starts_with("-D") || option.starts_with("-U"))) return false;
+  return !option.substr(2).starts_with("TB_") && option[2] != '_';
+}
+
+std::string as_directive(std::string_view option) {
+  const std::string_view macro = option.substr(2, option.find('\n') - 2);
+  if (option.starts_with("-U")) return text("#undef {}\n", macro);
+  const std::size_t equals = macro.find('=');
+  return text("#define {} {}\n", macro.substr(0, equals),
+              equals == macro.npos ? "1" : macro.substr(equals + 1));
+}
+
+std::string with_dialect(Backend& backend, std::string_view source, const CompileOptions& options) {
+  std::string macros;
+  for (const std::string& option : options.options) {
+    if (is_users_macro(option)) macros += as_directive(option);
+  }
   return text(
-      "#define TB_WARP_WIDTH {}\n#define TB_MAX_THREADS_PER_BLOCK {}\n{}\n{}\n#line 1 {}\n{}\n",
+      "#define TB_WARP_WIDTH {}\n#define TB_MAX_THREADS_PER_BLOCK {}\n{}\n{}\n"
+      "#line 1 \"options\"\n{}\n#line 1 {}\n{}\n",
       backend.properties().warp_width, backend.properties().max_threads_per_block,
-      text_from(backend, &tb_plugin::runtime_source), kernels::dialect_source, as_c_string(name),
-      source);
+      text_from(backend, &tb_plugin::runtime_source), kernels::dialect_source, macros,
+      as_c_string(options.name), source);
 }
 
 /// Its lines as the preprocessor sees them.
@@ -85,6 +105,15 @@ std::string without_continuations(std::string_view source) {
   return joined;
 }
 
+bool may_name_file(std::string_view option) {
+  constexpr std::array starts{"-imacros", "-L", "-Wl,", "-Wp,", "-specs", "-fplugin", "-fprofile"};
+  return !option.starts_with('-') || option.find("include") != option.npos ||
+         std::ranges::any_of(starts, [&](const char* start) { return option.starts_with(start); });
+}
+
+/// Such as -march=native. Machines with unlike processors may share a home folder.
+bool is_for_this_machine(std::string_view option) { return option.ends_with("=native"); }
+
 /// It errs towards yes.
 bool reads_files(std::string_view source, const std::vector<std::string>& options) {
   std::istringstream lines(without_continuations(source));
@@ -94,10 +123,7 @@ bool reads_files(std::string_view source, const std::vector<std::string>& option
       if (line.find(word, directive) != std::string::npos) return true;
     }
   }
-  return std::ranges::any_of(options, [](std::string_view option) {
-    return option.find("include") != option.npos || option.starts_with("-imacros") ||
-           !option.starts_with('-');
-  });
+  return std::ranges::any_of(options, may_name_file);
 }
 
 std::optional<CacheEntry> entry_for(Backend& backend, std::string_view source,
@@ -105,6 +131,10 @@ std::optional<CacheEntry> entry_for(Backend& backend, std::string_view source,
   if (!options.cache || backend.table().identify_compiler == nullptr) return std::nullopt;
   if (reads_files(source, options.options)) {
     log(text("{} is not cached, because it includes a file", quote(options.name)));
+    return std::nullopt;
+  }
+  if (std::ranges::any_of(options.options, is_for_this_machine)) {
+    log(text("{} is not cached, because it is for this machine alone", quote(options.name)));
     return std::nullopt;
   }
   const std::vector<std::string> parts{backend.table().type, backend.properties().model,
@@ -116,8 +146,10 @@ Compiled compile(Backend& backend, const std::string& whole, const CompileOption
   Compiled compiled;
   const tb_sink image = sink_into(compiled.image);
   const tb_sink log = sink_into(compiled.log);
-  std::vector<const char*> words(options.options.size());
-  std::ranges::transform(options.options, words.begin(), &std::string::c_str);
+  std::vector<const char*> words;
+  for (const std::string& option : options.options) {
+    if (!is_users_macro(option)) words.push_back(option.c_str());
+  }
   const tb_compilation request{sizeof request, whole.c_str(), words.size(),
                                words.data(),   &image,        &log};
   try {
@@ -137,7 +169,7 @@ LoadedModule::LoadedModule(Backend& backend, std::string_view source, const Comp
     : backend_(backend) {
   check_request(backend, source, options);
   const std::string rewritten = users_source(backend, source);
-  const std::string whole = with_dialect(backend, rewritten, options.name);
+  const std::string whole = with_dialect(backend, rewritten, options);
   const std::optional<CacheEntry> entry = entry_for(backend, rewritten, whole, options);
   std::optional<Compiled> compiled = entry ? entry->read() : std::nullopt;
   cached_ = compiled && try_load(compiled->image);

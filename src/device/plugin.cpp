@@ -1,6 +1,7 @@
 #include "device/plugin.hpp"
 
 #include <dlfcn.h>
+#include <elf.h>
 
 #include <algorithm>
 #include <cstring>
@@ -81,7 +82,27 @@ tb_plugin copy_table(const tb_plugin* offered) {
   return table;
 }
 
+/// The loader maps a file that is half copied, and the process dies of touching the rest.
+void check_whole(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary | std::ios::ate);
+  const auto size = static_cast<std::uint64_t>(file.tellg());
+  const auto read_at = [&](std::uint64_t offset, auto& record) {
+    file.seekg(static_cast<std::streamoff>(offset));
+    return file.read(reinterpret_cast<char*>(&record), sizeof record).good();
+  };
+  Elf64_Ehdr header{};
+  if (!read_at(0, header) || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return;
+  if (header.e_ident[EI_CLASS] != ELFCLASS64) return;
+  for (std::uint64_t index = 0; index < header.e_phnum; ++index) {
+    Elf64_Phdr part{};
+    if (!read_at(header.e_phoff + (index * sizeof part), part)) return;
+    if (part.p_type != PT_LOAD || part.p_offset + part.p_filesz <= size) continue;
+    fail<Unsupported>("it does not load: it is cut short, at {} bytes; install it again", size);
+  }
+}
+
 tb_plugin read_table(const std::filesystem::path& path) {
+  check_whole(path);
   void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) fail<Unsupported>("it does not load: {}", ::dlerror());
   const auto entry = reinterpret_cast<const tb_plugin* (*)()>(::dlsym(library, "tb_plugin_entry"));

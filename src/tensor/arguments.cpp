@@ -16,6 +16,11 @@ bool is_pointer(const tb_parameter& parameter) {
   return parameter.kind == TB_PARAMETER_POINTER || parameter.kind == TB_PARAMETER_CONST_POINTER;
 }
 
+/// tb_u8 and tb_u128 stand for bytes of any dtype.
+bool is_for_moving(DType type) {
+  return type.code == DType::Code::unsigned_integer && (type.bits == 8 || type.bits == 128);
+}
+
 /// For a plugin that knows at most the parameter's size.
 DType guess_type(const Argument::Number& number, const tb_parameter& parameter) {
   if (number.dtype) return *number.dtype;
@@ -74,13 +79,13 @@ void ArgumentPack::add(const Argument::Buffer& buffer, const tb_parameter& param
     fail<PermissionDenied>("it is read-only, and its parameter does not point to const");
   }
   const std::optional<DType> wanted = type_of(parameter);
-  if (!wanted || *wanted == uint8) return;
-  if (*wanted != buffer.dtype) {
+  if (!wanted) return;
+  if (*wanted != buffer.dtype && !is_for_moving(*wanted)) {
     fail<InvalidArgument>("it is {}, and its parameter points to {}", buffer.dtype.name(),
                           wanted->name());
   }
   if (reinterpret_cast<std::uintptr_t>(buffer.address) % (wanted->bits / 8U) != 0) {
-    fail<InvalidArgument>("its address is not aligned for {}", wanted->name());
+    fail<InvalidArgument>("its address is not aligned to {} bytes", wanted->bits / 8U);
   }
 }
 

@@ -219,6 +219,17 @@ def test_doctor_names_a_broken_plugin_and_examines_the_others(command, faulty, f
     assert "no-such-compiler" in findings["cpu", "kernels"][1]
 
 
+def test_a_half_copied_plugin_says_so_and_leaves_the_others(tmp_path):
+    whole = next(plugin.path for plugin in tb.plugins() if plugin.name == "sim")
+    (tmp_path / "cut.so").write_bytes(whole.read_bytes()[:5000])
+    ask = """
+        import tensorbus as tb
+        print(tb.device("sim:0"), *(p.problem for p in tb.plugins() if p.name == "cut"))
+    """
+    said = run_python(ask, TENSORBUS_PLUGIN_PATH=f"{tmp_path}:{whole.parent}")
+    assert said.startswith("sim:0 it does not load: it is cut short")
+
+
 def test_the_pass_rewrites_cached_modules_too_and_keys_the_cache(faulty):
     program = """
         import os

@@ -14,7 +14,15 @@ import pytest
 import torch
 
 import tensorbus as tb
-from support import PATIENCE, eventually, on_device, python_process, random_bytes, to_numpy
+from support import (
+    PATIENCE,
+    eventually,
+    on_device,
+    python_process,
+    random_bytes,
+    run_python,
+    to_numpy,
+)
 from support_kernels import FLOATS, INTEGERS, STORE, module_of, run, stored_by
 
 NUMBERS = {"i8": np.int8, "u8": np.uint8, "i16": np.int16, "u16": np.uint16} | INTEGERS | FLOATS
@@ -30,6 +38,8 @@ TB_KERNEL(add, TB_GLOBAL tb_f32* __restrict__ const out, TB_GLOBAL const tb_f32*
 TB_KERNEL(draw, TB_GLOBAL tb_i64* out, Line line) {
   out[tb_thread_rank()] = tb_thread_rank() * line.slope + line.offset;
 }
+
+TB_KERNEL(move, TB_GLOBAL tb_u128* out, TB_GLOBAL const tb_u128* in) { *out = *in; }
 
 TB_KERNEL(reverse, TB_GLOBAL tb_u8* bytes, tb_u32 count) {
   TB_SHARED tb_u8 first[1024];
@@ -297,6 +307,35 @@ def test_compile_explains_bad_input(kernel_device):
         device.compile(STORE + "\0")
     with pytest.raises(tb.InvalidArgument, match="source must be a str"):
         device.compile(STORE.encode())
+
+
+def test_a_pointer_to_16_bytes_takes_any_dtype_if_it_is_aligned(kernel_device):
+    kernel = module_of(kernel_device, SOURCE).kernel("move")
+    values = on_device(np.arange(8, dtype=np.float32), kernel_device)
+    with pytest.raises(tb.InvalidArgument, match="argument 1: its address is not aligned"):
+        kernel.launch(1, 1, (values, values[3:]))
+    kernel.launch(1, 1, (values, values[4:]))
+    assert to_numpy(values).tolist() == [4, 5, 6, 7] * 2
+
+
+def test_a_macro_may_have_a_name_that_the_dialect_uses_inside(kernel_device):
+    options = ["-DT=int", "-Dvalue=3", "-Dx", "-Da=9", "-Ua", "-Da(b)=(b == 1)"]
+    source = STORE.replace("VALUE", "(T)(value + x + a(1))")
+    assert stored_by(module_of(kernel_device, source, *options)) == 5
+
+
+def test_a_module_is_not_taken_for_one_whose_descriptor_had_its_number():
+    program = f"""
+        import array, os, tensorbus as tb
+        kernels, out = [], array.array("i", [0])
+        for option in ["-DVALUE=1", "-DVALUE=2"]:
+            kernels.append(tb.device("cpu").compile({STORE!r}, [option]).kernel("store"))
+            os.closerange(3, 256)  # as a daemon does
+        for kernel in kernels:
+            kernel.launch(1, 1, (out,))
+            print(out[0], end="")
+    """
+    assert run_python(program) == "12"
 
 
 def test_threads_that_wait_at_different_places_give_an_error():

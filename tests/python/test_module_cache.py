@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import subprocess
 import threading
 
 import pytest
@@ -60,6 +61,19 @@ def test_each_part_of_the_key_causes_a_miss(tmp_path, monkeypatch):
     for value in (5, 66):
         install_compiler(monkeypatch, tmp_path / "compiler", f'exec c++ -DVALUE={value} "$@"')
         assert outcome(STORE) == (False, value)
+
+
+def test_a_linked_file_is_linked_anew(tmp_path):
+    source = 'extern "C" int linked();\n' + STORE.replace("VALUE", "linked()")
+    for value in (1, 2):
+        command = ["cc", "-xc", "-fPIC", "-c", "-o", tmp_path / "linked.o", "-"]
+        subprocess.run(command, input=f"int linked() {{ return {value}; }}", text=True, check=True)
+        assert outcome(source, options=[f"-Wl,{tmp_path}/linked.o"]) == (False, value)
+
+
+def test_a_module_for_this_machines_processor_is_not_kept(folder):
+    assert outcome(STORE, options=["-DVALUE=3", "-mtune=native"]) == (False, 3)
+    assert not folder.exists()
 
 
 def test_the_log_is_cached_with_the_module():

@@ -12,7 +12,7 @@ SOURCE = """
 typedef tb_f32 real;
 typedef struct { tb_u8 low; tb_u64 high; } Pair;
 
-TB_KERNEL(dot, TB_GLOBAL real* out, real value) { out[tb_global_index(0)] = value * FACTOR; }
+TB_KERNEL(dot, TB_GLOBAL real* out, real value) { out[tb_global_index(0)] = value * TB_FACTOR; }
 
 TB_KERNEL(step, TB_GLOBAL tb_u64* out, Pair pair) {
   tb_atomic_add(out, pair.low + pair.high);
@@ -38,7 +38,7 @@ def opencl():
 @pytest.fixture(scope="module")
 def module(opencl):
     """From the cache, where the driver no longer knows the parameters."""
-    first, second = (opencl.compile(SOURCE, ["-DFACTOR=(1 + 1)"]) for _ in range(2))
+    first, second = (opencl.compile(SOURCE, ["-DTB_FACTOR=(1 + 1)"]) for _ in range(2))
     assert (first.cached, second.cached) == (False, True)
     return second
 
@@ -88,3 +88,19 @@ def test_a_loader_with_no_driver_is_explained(opencl, tmp_path):
     assert "install a driver" in run_python(
         ask, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES=""
     )
+
+
+def test_a_child_forked_after_the_devices_were_listed_is_refused(opencl):
+    program = """
+        import os, signal, tensorbus as tb
+        device = tb.device("opencl:0")
+        if os.fork() == 0:
+            signal.alarm(20)
+            try:
+                tb.as_tensor(bytearray(4)).copy_to(device)
+            except tb.Unsupported as error:
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert "spawn method" in run_python(program)

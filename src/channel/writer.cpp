@@ -12,13 +12,17 @@ namespace tensorbus {
 struct detail::Claimed {
   Claimed(std::shared_ptr<Sender> owner, std::size_t size, const SendOptions& options)
       : sender(std::move(owner)),
-        turn(*sender, options.timeout),
-        bytes(turn.claim(size)),
+        turn(std::make_unique<Sender::Turn>(*sender, options.timeout)),
+        bytes(turn->claim(size)),
+        memory(turn->memory()),
         stream(options.stream) {}
 
   std::shared_ptr<Sender> sender;
-  Sender::Turn turn;
+  /// Null once the claim has ended.
+  std::unique_ptr<Sender::Turn> turn;
   std::span<std::byte> bytes;
+  /// It outlasts the turn, because a binding cannot take back the views that it has given out.
+  std::shared_ptr<const void> memory;
   std::optional<Stream> stream;
   std::optional<Tensors> tensors;
 };
@@ -31,7 +35,7 @@ std::unique_ptr<Claimed> claim_for(const std::shared_ptr<Sender>& sender, const 
                                    const SendOptions& options) {
   auto claimed = std::make_unique<Claimed>(sender, bundle.bytes(), options);
   bundle.write_table(claimed->bytes);
-  claimed->tensors = bundle.tensors_in(claimed->bytes.data(), true, claimed->turn.memory());
+  claimed->tensors = bundle.tensors_in(claimed->bytes.data(), true, claimed->memory);
   return claimed;
 }
 
@@ -59,7 +63,7 @@ bool Writer::send(const Tensors& tensors, const SendOptions& options) const {
       batch.add(View::of(claimed->tensors->at(name)), View::of(tensor));
     }
     batch.run();
-    return claimed->turn.commit(bundle.bytes(), TB_CONTENT_TENSORS, options.stream);
+    return claimed->turn->commit(bundle.bytes(), TB_CONTENT_TENSORS, options.stream);
   });
 }
 
@@ -86,7 +90,7 @@ void Writer::close() const {
 void Writer::abort() const noexcept { sender_->abort(); }
 
 Claim::Claim(std::unique_ptr<Claimed> claimed) noexcept : claimed_(std::move(claimed)) {
-  claimed_->turn.lend();
+  claimed_->turn->lend();
 }
 
 Claim::Claim(Claim&&) noexcept = default;
@@ -94,7 +98,7 @@ Claim& Claim::operator=(Claim&&) noexcept = default;
 Claim::~Claim() = default;
 
 Claimed& Claim::claimed() const {
-  if (!claimed_) fail<Closed>("the claim has been committed or aborted");
+  if (!claimed_ || !claimed_->turn) fail<Closed>("the claim has been committed or aborted");
   static_cast<void>(claimed_->sender->ring());
   return *claimed_;
 }
@@ -120,13 +124,18 @@ bool Claim::commit(std::optional<std::size_t> used) {
     fail<InvalidArgument>("commit: {} bytes were claimed, not {}", bytes().size(), *used);
   }
   const std::uint32_t content = claimed().tensors ? TB_CONTENT_TENSORS : TB_CONTENT_BYTES;
-  const std::unique_ptr<Claimed> ending = std::move(claimed_);
-  return in_context("commit to", ending->sender->name(), [&] {
-    ending->turn.take_back();
-    return ending->turn.commit(used.value_or(ending->bytes.size()), content, ending->stream);
+  const std::shared_ptr<Sender> sender = std::move(claimed_->sender);
+  const std::unique_ptr<Sender::Turn> turn = std::move(claimed_->turn);
+  return in_context("commit to", sender->name(), [&] {
+    turn->take_back();
+    return turn->commit(used.value_or(claimed_->bytes.size()), content, claimed_->stream);
   });
 }
 
-void Claim::abort() noexcept { claimed_.reset(); }
+void Claim::abort() noexcept {
+  if (!claimed_) return;
+  claimed_->turn.reset();
+  claimed_->sender.reset();
+}
 
 }  // namespace tensorbus

@@ -1,7 +1,8 @@
 #include "arguments.hpp"
 
 #include <span>
-#include <tensorbus/dlpack.hpp>
+#include <utility>
+#include <vector>
 
 namespace nb = nanobind;
 
@@ -37,6 +38,7 @@ struct Names {
   nb::handle is_neg = intern("is_neg"), is_pinned = intern("is_pinned");
   nb::handle data = intern("data"), ptr = intern("ptr"), device_id = intern("device_id");
   nb::handle dtype = intern("dtype"), c_contiguous = intern("_c_contiguous");
+  nb::handle shape = intern("shape"), strides = intern("strides");
 };
 
 const Names& names() {
@@ -89,7 +91,42 @@ bool shows_its_memory(nb::handle tensor, const Array& array) {
   return !is_true(tensor.attr(names().is_neg)());
 }
 
+const ExchangeApi& api_in(nb::handle capsule) {
+  const void* api = PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api");
+  if (api == nullptr) throw nb::python_error();
+  return *static_cast<const ExchangeApi*>(api);
+}
+
+/// Absent unless the tensor's memory holds what the tensor shows.
+std::optional<Array> describe_torch(nb::handle tensor, nb::handle capsule) {
+  const ExchangeApi& api = api_in(capsule);
+  if (api.major != 1 || api.describe == nullptr) return std::nullopt;
+  Array array{};
+  check(api.describe(tensor.ptr(), &array));
+  if (!has_memory(tensor, array) || !shows_its_memory(tensor, array)) return std::nullopt;
+  return array;
+}
+
+std::vector<std::int64_t> integers_in(const nb::object& sequence) {
+  std::vector<std::int64_t> integers;
+  for (const nb::handle item : nb::tuple(sequence))
+    integers.push_back(nb::cast<std::int64_t>(item));
+  return integers;
+}
+
 }  // namespace
+
+// Not by from_blob, which would ask the driver about every pointer.
+Tensor borrow_tensor(void* data, DlpackDevice device, DType dtype,
+                     std::span<const std::int64_t> shape, const std::int64_t* strides) {
+  struct Managed {
+    Array array;
+    void* context = nullptr;
+    void (*deleter)(Managed*) = nullptr;
+  } managed{{static_cast<std::byte*>(data), device, static_cast<std::int32_t>(shape.size()),
+             dtype.code, dtype.bits, dtype.lanes, shape.data(), strides, 0}};
+  return from_dlpack(reinterpret_cast<DLManagedTensor*>(&managed), {.deleter = [] {}});
+}
 
 std::optional<Argument> read_number(nb::handle number, DType dtype) {
   if (dtype == boolean) return Argument(PyObject_IsTrue(number.ptr()) == 1);
@@ -136,29 +173,32 @@ bool ArgumentReader::follow(nb::handle framework, Device device, Query current_s
   return stream_->handle() == handle;
 }
 
-std::optional<Argument> ArgumentReader::read_torch(nb::handle tensor, nb::handle capsule) {
-  const auto* api =
-      static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-  if (api == nullptr) throw nb::python_error();
-  if (api->major != 1 || api->describe == nullptr) return std::nullopt;
-  Array array{};
-  check(api->describe(tensor.ptr(), &array));
-  if (!is_contiguous(array) || !has_memory(tensor, array) || !shows_its_memory(tensor, array)) {
-    return std::nullopt;
-  }
-  const Device device = device_from_dlpack(array.device);
-  const auto current_stream = [&] {
+bool ArgumentReader::follow_torch(nb::handle capsule, DlpackDevice where, Device device) {
+  return follow(capsule, device, [&] {
     void* handle = nullptr;
-    check(api->current_stream(array.device.type, array.device.index, &handle));
+    check(api_in(capsule).current_stream(where.type, where.index, &handle));
     return handle;
-  };
+  });
+}
+
+bool ArgumentReader::follow_cupy(nb::handle access, std::int32_t index, Device device) {
+  return follow(access, device, [&] {
+    const nb::object stream = nb::inst_ptr<CupyAccess>(access)->current_stream(index);
+    return to_address(nb::getattr(stream, names().ptr));
+  });
+}
+
+std::optional<Argument> ArgumentReader::read_torch(nb::handle tensor, nb::handle capsule) {
+  const std::optional<Array> array = describe_torch(tensor, capsule);
+  if (!array || !is_contiguous(*array)) return std::nullopt;
+  const Device device = device_from_dlpack(array->device);
   // A non_blocking copy may still be writing pinned memory.
   if (device.is_host() ? is_true(tensor.attr(names().is_pinned)())
-                       : !follow(capsule, device, current_stream)) {
+                       : !follow_torch(capsule, array->device, device)) {
     return std::nullopt;
   }
-  return Argument::Buffer{array.data + array.byte_offset, device,
-                          DType{array.code, array.bits, array.lanes}, true};
+  return Argument::Buffer{array->data + array->byte_offset, device,
+                          DType{array->code, array->bits, array->lanes}, true};
 }
 
 std::optional<Argument> ArgumentReader::read_cupy(nb::handle array, nb::handle access) {
@@ -168,12 +208,51 @@ std::optional<Argument> ArgumentReader::read_cupy(nb::handle array, nb::handle a
   const auto index = nb::cast<std::int32_t>(memory.attr(names().device_id));
   if (index < 0) return std::nullopt;
   const Device device = device_from_dlpack({cupy.dlpack_device, index});
-  const auto current_stream = [&] {
-    return to_address(nb::getattr(cupy.current_stream(index), names().ptr));
-  };
-  if (!follow(access, device, current_stream)) return std::nullopt;
+  if (!follow_cupy(access, index, device)) return std::nullopt;
   const auto dtype = nb::cast<DType>(cupy.parse_dtype(nb::getattr(array, names().dtype)));
   return Argument::Buffer{to_address(nb::getattr(memory, names().ptr)), device, dtype, true};
+}
+
+std::optional<Tensor> ArgumentReader::read_tensor(nb::handle object) try {
+  if (object.type().is(tensor_class_)) return native_of(object);
+  if (object.type().is(nb::type<Tensor>())) return *nb::inst_ptr<Tensor>(object);
+  const nb::object access = access_to_(object.type());
+  if (PyCapsule_CheckExact(access.ptr())) return view_torch(object, access);
+  if (nb::isinstance<CupyAccess>(access)) return view_cupy(object, access);
+  return std::nullopt;
+} catch (const nb::python_error& error) {
+  if (!error.matches(PyExc_Exception)) throw;
+  return std::nullopt;
+}
+
+std::optional<Tensor> ArgumentReader::view_torch(nb::handle tensor, nb::handle capsule) {
+  const std::optional<Array> array = describe_torch(tensor, capsule);
+  if (!array) return std::nullopt;
+  Tensor view = borrow_tensor(
+      array->data + array->byte_offset, array->device, {array->code, array->bits, array->lanes},
+      {array->shape, static_cast<std::size_t>(array->dimensions)}, array->strides);
+  const bool ordered = view.device().is_host()
+                           ? view.memory_kind() != MemoryKind::pinned
+                           : follow_torch(capsule, array->device, view.device());
+  return ordered ? std::optional(std::move(view)) : std::nullopt;
+}
+
+std::optional<Tensor> ArgumentReader::view_cupy(nb::handle array, nb::handle access) {
+  const CupyAccess& cupy = *nb::inst_ptr<CupyAccess>(access);
+  const nb::object memory = array.attr(names().data);
+  const auto index = nb::cast<std::int32_t>(memory.attr(names().device_id));
+  const auto dtype = nb::cast<DType>(cupy.parse_dtype(nb::getattr(array, names().dtype)));
+  const std::int64_t item_bytes = dtype.element_bits() / 8;
+  if (index < 0 || item_bytes == 0) return std::nullopt;
+  Strides strides = integers_in(array.attr(names().strides));
+  for (std::int64_t& stride : strides) {
+    if (stride % item_bytes != 0) return std::nullopt;
+    stride /= item_bytes;
+  }
+  Tensor view =
+      borrow_tensor(to_address(nb::getattr(memory, names().ptr)), {cupy.dlpack_device, index},
+                    dtype, integers_in(array.attr(names().shape)), strides.data());
+  return follow_cupy(access, index, view.device()) ? std::optional(std::move(view)) : std::nullopt;
 }
 
 }  // namespace tensorbus::python

@@ -1,10 +1,13 @@
-// Reads a launch's usual arguments with no Python frame. _arguments.py converts the others.
+// Reads the usual arguments of a launch or a send with no Python frame. _arguments.py and
+// _sending.py convert the others.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <tensorbus/dlpack.hpp>
 #include <tensorbus/kernel.hpp>
 
 namespace tensorbus::python {
@@ -16,7 +19,7 @@ struct CupyAccess {
   nanobind::object parse_dtype;
 };
 
-/// Serves one launch. It raises no error of its own: what it doubts is left to Python to explain.
+/// Serves one call. It raises no error of its own: what it doubts is left to Python to explain.
 class ArgumentReader {
  public:
   /// `access_to(type)` gives a NumPy scalar's DType, PyTorch's exchange capsule, or a CupyAccess.
@@ -25,6 +28,8 @@ class ArgumentReader {
 
   /// The result may refer to the object.
   [[nodiscard]] std::optional<Argument> read(nanobind::handle object);
+  /// A tensor of tensorbus, PyTorch or CuPy, with any strides. The result refers to the object.
+  [[nodiscard]] std::optional<Tensor> read_tensor(nanobind::handle object);
 
   /// The current stream of the framework whose tensors were read.
   [[nodiscard]] const std::optional<Stream>& stream() const noexcept { return stream_; }
@@ -34,6 +39,10 @@ class ArgumentReader {
   [[nodiscard]] std::optional<Argument> read_torch(nanobind::handle tensor,
                                                    nanobind::handle capsule);
   [[nodiscard]] std::optional<Argument> read_cupy(nanobind::handle array, nanobind::handle access);
+  [[nodiscard]] std::optional<Tensor> view_torch(nanobind::handle tensor, nanobind::handle capsule);
+  [[nodiscard]] std::optional<Tensor> view_cupy(nanobind::handle array, nanobind::handle access);
+  [[nodiscard]] bool follow_torch(nanobind::handle capsule, DlpackDevice where, Device device);
+  [[nodiscard]] bool follow_cupy(nanobind::handle access, std::int32_t index, Device device);
   template <class Query>
   [[nodiscard]] bool follow(nanobind::handle framework, Device device, Query current_stream);
 
@@ -42,6 +51,11 @@ class ArgumentReader {
   const PyObject* followed_ = nullptr;
   std::optional<Stream> stream_;
 };
+
+/// A view that keeps nothing alive and records no event. Null strides are row-major.
+[[nodiscard]] Tensor borrow_tensor(void* data, DlpackDevice device, DType dtype,
+                                   std::span<const std::int64_t> shape,
+                                   const std::int64_t* strides = nullptr);
 
 /// Absent if an integer needs over 64 bits.
 [[nodiscard]] std::optional<Argument> read_number(nanobind::handle number, DType dtype);

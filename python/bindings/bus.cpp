@@ -134,7 +134,8 @@ void bind_listings(nb::module_& module) {
       .def_ro("copied", &Listing::copied)
       .def_ro("publisher_alive", &Listing::publisher_alive)
       .def_ro("publisher_pid", &Listing::publisher_pid)
-      .def_ro("reader_pids", &Listing::reader_pids);
+      .def_ro("reader_pids", &Listing::reader_pids)
+      .def_ro("channel", &Listing::channel);
   nb::class_<TensorInfo>(module, "TensorInfo")
       .def_ro("name", &TensorInfo::name)
       .def_ro("shape", &TensorInfo::shape)

@@ -96,4 +96,6 @@ NB_MODULE(_core, module) {
   tensorbus::python::bind_tensors(module);
   tensorbus::python::bind_kernels(module);
   tensorbus::python::bind_bus(module);
+  tensorbus::python::bind_channels(module);
+  tensorbus::python::bind_tokens(module);
 }

@@ -9,6 +9,7 @@ Importing this package imports no framework. The helpers for PyTorch are in `ten
 
 from . import _core, fastdeploy
 from ._bus import Bus, stop
+from ._core import Message, Step, StepArray
 from ._device import Device, DeviceProperties, PluginStatus, device, devices, plugins
 from ._draft import Draft
 from ._errors import (
@@ -27,16 +28,20 @@ from ._errors import (
 )
 from ._functions import as_tensor, copy, empty, fill_bytes, from_blob
 from ._kernel import Kernel, Module
-from ._listing import Description, Listing, TensorInfo
+from ._listing import ChannelStatus, Description, Listing, ReaderStatus, TensorInfo
+from ._reader import Reader, TokenReader
 from ._snapshot import Snapshot
 from ._stream import Stream
 from ._tensor import Tensor
+from ._writer import Claim, SlotState, TokenWriter, Writer
 
 __version__: str = _core.version()
 
 __all__ = [
     "AlreadyExists",
     "Bus",
+    "ChannelStatus",
+    "Claim",
     "Closed",
     "Corrupt",
     "Description",
@@ -48,18 +53,27 @@ __all__ = [
     "InvalidArgument",
     "Kernel",
     "Listing",
+    "Message",
     "Module",
     "NotFound",
     "OutOfMemory",
     "PeerDied",
     "PermissionDenied",
     "PluginStatus",
+    "Reader",
+    "ReaderStatus",
+    "SlotState",
     "Snapshot",
+    "Step",
+    "StepArray",
     "Stream",
     "Tensor",
     "TensorInfo",
     "Timeout",
+    "TokenReader",
+    "TokenWriter",
     "Unsupported",
+    "Writer",
     "as_tensor",
     "copy",
     "device",
@@ -72,7 +86,8 @@ __all__ = [
     "stop",
 ]
 
-# Tracebacks and pickles then give the public name, which stays when a private module moves.
+# Tracebacks and pickles then give the public name, which stays when a private module moves. The
+# native classes keep theirs, by which the stub's generator finds them.
 for _name in __all__:
-    if isinstance(globals()[_name], type):
+    if isinstance(globals()[_name], type) and globals()[_name].__module__ != _core.__name__:
         globals()[_name].__module__ = __name__

@@ -5,13 +5,15 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
-from . import _check, _core, _device, _dtype, _errors, _listing, _stream
+from . import _check, _core, _device, _draft, _listing, _stream, _writer
 from ._draft import Draft
 from ._intake import Intake, Use
 from ._listing import Description, Listing
+from ._reader import Reader, TokenReader
 from ._snapshot import Access, Snapshot
+from ._writer import TokenWriter, Writer
 
 
 class Bus:
@@ -87,7 +89,7 @@ class Bus:
         name = _check.text(name, "name")
         options = _version_options(device, persist, writable, metadata, step)
         options.stream = _stream.parse(stream, options.device)
-        parsed = {key: _spec(name, key, spec) for key, spec in _check.named(specs, "specs").items()}
+        parsed = _draft.parse_specs(specs, f'create "{name}"')
         return Draft(self._native.create(name, parsed, options), name, parsed)
 
     def load(
@@ -157,6 +159,65 @@ class Bus:
         )
         return Snapshot(native, self, access)
 
+    def writer(
+        self,
+        name: str,
+        capacity: int = 1 << 20,
+        readers: int = 1,
+        on_full: Literal["block", "drop"] = "block",
+    ) -> Writer:
+        """Starts a new channel. Raises AlreadyExists while another writer has the name open.
+
+        Args:
+            capacity: The bytes that may be in flight, and so the most in one message.
+            readers: Each gets every message, including those sent before it came.
+            on_full: What `send` does when the slowest reader has left no room.
+        """
+        options = _writer.ring_options(capacity, readers, on_full)
+        return Writer(self._native, _check.text(name, "name"), options)
+
+    def reader(self, name: str, index: int = 0, timeout: float | None = 10) -> Reader:
+        """Takes one of a channel's places, at the first message that it has not consumed.
+
+        `timeout` covers waiting for the channel, and for the last reader with this index to go.
+        An index that has seen the channel's end waits for the next channel of that name.
+        """
+        index = _check.integer(index, "index", _check.INT32)
+        return Reader(self._native, _check.text(name, "name"), index, timeout)
+
+    def token_writer(
+        self,
+        name: str,
+        max_batch: int = 256,
+        max_tokens: int = 6,
+        enabled: bool = True,
+        device: object = None,
+        capacity: int = 1 << 20,
+        readers: int = 1,
+        on_full: Literal["block", "drop"] = "block",
+    ) -> TokenWriter:
+        """Starts a channel of decoding steps. The last three options are those of `writer`.
+
+        Args:
+            max_batch: The most slots in a step.
+            max_tokens: The most tokens for one slot.
+            enabled: False gives a writer that does nothing, so every rank can run the same code.
+            device: Prepares for steps from this device now, so that the first send does not.
+        """
+        options = _core.TokenWriterOptions(
+            _check.integer(max_batch, "max_batch", _check.INT32),
+            _check.integer(max_tokens, "max_tokens", _check.INT32),
+            bool(enabled),
+            _device.parse(device) if enabled and device is not None else None,
+            _writer.ring_options(capacity, readers, on_full),
+        )
+        return TokenWriter(self._native, _check.text(name, "name"), options, bool(enabled))
+
+    def token_reader(self, name: str, index: int = 0, timeout: float | None = 10) -> TokenReader:
+        """As `reader`, for a channel of decoding steps."""
+        index = _check.integer(index, "index", _check.INT32)
+        return TokenReader(self._native, _check.text(name, "name"), index, timeout)
+
     def list(self) -> builtins.list[Listing]:
         """Every name on the bus."""
         return [_listing.listing(native) for native in self._native.listings()]
@@ -175,13 +236,18 @@ class Bus:
         self._native.remove(_check.text(name, "name"), readers, _check.timeout(timeout))
 
     def close(self) -> None:
-        """Ends the names that this Bus published without `persist`. Garbage collection does not."""
+        """Closes this Bus's writers, and ends the names that it published without `persist`.
+
+        Garbage collection does not. A `with` block that an exception leaves aborts the writers.
+        """
         self._native.close()
 
     def __enter__(self) -> Bus:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, exception_type: object, *details: object) -> None:
+        if exception_type is not None:
+            _writer.abort_those_of(self._native)
         self.close()
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -220,12 +286,3 @@ def _open_options(access: Access) -> _core.OpenOptions:
     else:
         options.private_tensors = [*access.private]
     return options
-
-
-def _spec(name: str, key: str, spec: Any) -> tuple[list[int], _core.DType]:
-    try:
-        if not isinstance(spec, tuple | list) or len(spec) != 2:
-            raise _check.wrong("its spec", 'a pair such as ((2, 3), "float32")', spec)
-        return _check.integers(spec[0], "shape"), _dtype.parse(spec[1])
-    except _errors.Error as error:
-        raise _errors.within(f'create "{name}": tensor "{key}"', error) from None

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from . import _core
+from . import _check, _core, _dtype, _errors
 from ._errors import NotFound, Unsupported
 from ._tensor import Tensor
 
@@ -82,3 +82,17 @@ class Draft(Mapping[str, Tensor]):
 
     def __repr__(self) -> str:
         return f"<tensorbus.Draft of {self._name!r}, {len(self)} tensors>"
+
+
+def parse_specs(specs: object, operation: str) -> dict[str, tuple[list[int], _core.DType]]:
+    named = _check.named(specs, "specs")
+    return {key: _spec(spec, f'{operation}: tensor "{key}"') for key, spec in named.items()}
+
+
+def _spec(spec: Any, context: str) -> tuple[list[int], _core.DType]:
+    try:
+        if not isinstance(spec, tuple | list) or len(spec) != 2:
+            raise _check.wrong("its spec", 'a pair such as ((2, 3), "float32")', spec)
+        return _check.integers(spec[0], "shape"), _dtype.parse(spec[1])
+    except _errors.Error as error:
+        raise _errors.within(context, error) from None

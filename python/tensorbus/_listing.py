@@ -5,11 +5,30 @@ from typing import NamedTuple
 from . import _core
 
 
+class ReaderStatus(NamedTuple):
+    """One of a channel's places: the messages that it has not consumed, and who has it, if any."""
+
+    backlog: int
+    pid: int | None
+
+
+class ChannelStatus(NamedTuple):
+    """A channel. Its `state` is "open", "closed", or "broken" if its writer died or aborted."""
+
+    has_steps: bool
+    state: str
+    capacity: int
+    sent: int
+    dropped: int
+    readers: list[ReaderStatus]
+
+
 class Listing(NamedTuple):
     """A name's newest version.
 
     Tied tensors count once in `nbytes`. Devices are as the publisher numbers them. Process ids are
     for people to read: each is as that process sees it. For `copied`, see `Snapshot.copied`.
+    `channel` is None for a snapshot. A channel's publisher is its writer.
     """
 
     name: str
@@ -25,6 +44,7 @@ class Listing(NamedTuple):
     publisher_alive: bool
     publisher_pid: int
     reader_pids: list[int]
+    channel: ChannelStatus | None
 
 
 class TensorInfo(NamedTuple):
@@ -46,7 +66,15 @@ class Description(NamedTuple):
 
 
 def listing(native: _core.Listing) -> Listing:
-    return Listing._make(getattr(native, field) for field in Listing._fields)
+    fields = {field: getattr(native, field) for field in Listing._fields}
+    return Listing(**fields | {"channel": native.channel and _channel_status(native.channel)})
+
+
+def _channel_status(native: _core.ChannelStatus) -> ChannelStatus:
+    readers = [ReaderStatus(each.backlog, each.pid) for each in native.readers]
+    return ChannelStatus(
+        native.has_steps, native.state, native.capacity, native.sent, native.dropped, readers
+    )
 
 
 def description(native: _core.Description) -> Description:

@@ -98,7 +98,8 @@ bool Receiver::wait(Duration timeout) {
     if (has_message()) return true;
     if (polls && Clock::now() - checked < interrupt_period) continue;
     checked = Clock::now();
-    check_interrupt();
+    interruption_.allow();
+    if (closed_) fail<Closed>("the reader is closed");
   }
 }
 
@@ -196,7 +197,7 @@ std::uint64_t Receiver::dropped() const {
 void Receiver::close() {
   if (!birthplace_.is_this_process() || closed_.exchange(true)) return;
   ring_own_doorbell();
-  const Turn turn(*this, forever);
+  const Turn turn(*this, interruption_.is_on_this_thread() ? Duration::zero() : forever);
   sentinel_.reset();
   ring_own_doorbell();
   attached_.seat.reset();

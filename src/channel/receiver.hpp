@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "channel/interruption.hpp"
 #include "channel/seat.hpp"
 #include "sync/sentinel.hpp"
 
@@ -66,6 +67,7 @@ class Receiver : Immovable {
   std::atomic<std::uint64_t> next_;
   /// The user polls the doorbell.
   std::atomic<bool> polled_{false};
+  Interruption interruption_;
   // The turn guards the rest.
   bool ringing_ = false;
   bool sentinel_polls_ = false;

@@ -86,7 +86,8 @@ bool Sender::wait_for_room(std::size_t bytes, Duration timeout) {
   if (ring_.shape().drops != 0) return fits();
   if (sync::spin(timeout, fits)) return true;
   const std::uint32_t& flag = ring_.header().writer_sleeps;
-  for (const Deadline deadline = Deadline::after(timeout);; check_interrupt()) {
+  for (const Deadline deadline = Deadline::after(timeout);; interruption_.allow()) {
+    if (use_ == Use::ended) fail<Closed>("the writer is closed");
     shared(flag).store(1);
     if (fits()) return true;
     check();
@@ -117,7 +118,8 @@ std::unique_ptr<Event> Sender::event_after(const std::optional<Stream>& stream) 
 bool Sender::stop_sending() {
   ending_ = true;
   for (Use use = use_; use != Use::ended; use = use_) {
-    if (use != Use::sending && use_.compare_exchange_strong(use, Use::ended)) return true;
+    const bool must_wait = use == Use::sending && !interruption_.is_on_this_thread();
+    if (!must_wait && use_.compare_exchange_strong(use, Use::ended)) return true;
     ring_.wake_writer();
     std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
@@ -155,6 +157,8 @@ Sender::Turn::Turn(Sender& sender, Duration timeout) : sender_(sender), timeout_
 
 Sender::Turn::~Turn() {
   if (!lent_) {
+    // Only this thread can have ended it meanwhile.
+    if (sender_.use_.load(std::memory_order_relaxed) == Use::ended) return;
     sender_.use_.store(Use::free, std::memory_order_release);
     return;
   }

@@ -9,6 +9,7 @@
 
 #include "channel/courier.hpp"
 #include "channel/device_cursor.hpp"
+#include "channel/interruption.hpp"
 #include "channel/ring.hpp"
 #include "keeper/watcher.hpp"
 #include "os/fork.hpp"
@@ -80,6 +81,7 @@ class Sender : Immovable {
   std::atomic<Use> use_{Use::free};
   std::atomic<std::thread::id> borrower_;
   std::atomic<bool> ending_{false};
+  Interruption interruption_;
   // The turn guards the rest.
   kernels::tb_ring_cursor cursor_{};
   std::optional<Courier> courier_;

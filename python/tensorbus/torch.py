@@ -1,4 +1,4 @@
-"""Helpers for PyTorch: snapshots as state dicts, modules on shared weights, and a memory pool."""
+"""Helpers for PyTorch: state dicts, modules on shared weights, a memory pool, and `send`."""
 
 import ctypes
 import functools
@@ -10,8 +10,9 @@ import torch
 from . import _check, _core
 from ._errors import InvalidArgument, NotFound, Unsupported
 from ._snapshot import Snapshot
+from ._torch_operator import send
 
-__all__ = ["attach", "memory_pool", "state_dict", "tensors"]
+__all__ = ["attach", "memory_pool", "send", "state_dict", "tensors"]
 
 _Module = TypeVar("_Module", bound=torch.nn.Module)
 

@@ -12,6 +12,7 @@
 #include <tensorbus/kernel.hpp>
 #include <tensorbus/snapshot.hpp>
 #include <tensorbus/tensor.hpp>
+#include <tensorbus/token_queue.hpp>
 #include <tensorbus/tokens.hpp>
 #include <tensorbus/wait.hpp>
 // IWYU pragma: end_exports

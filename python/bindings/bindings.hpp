@@ -26,6 +26,7 @@ void bind_kernels(nanobind::module_& module);
 void bind_bus(nanobind::module_& module);
 void bind_channels(nanobind::module_& module);
 void bind_tokens(nanobind::module_& module);
+void bind_token_queues(nanobind::module_& module);
 
 /// Maps each name to a capsule that PyTorch can safely take. Names of identical views
 /// get the same capsule.

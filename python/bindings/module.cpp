@@ -95,6 +95,7 @@ NB_MODULE(_core, module) {
   tensorbus::python::bind_devices(module);
   tensorbus::python::bind_tensors(module);
   tensorbus::python::bind_kernels(module);
+  tensorbus::python::bind_token_queues(module);
   tensorbus::python::bind_bus(module);
   tensorbus::python::bind_channels(module);
   tensorbus::python::bind_tokens(module);

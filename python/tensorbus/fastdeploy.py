@@ -1,4 +1,4 @@
-"""FastDeploy's way of exporting one GPU tensor, under FastDeploy's names.
+"""FastDeploy's way of exporting one GPU tensor, under FastDeploy's names, and its token queues.
 
 Either side of an existing deployment can move to tensorbus first.
 """
@@ -8,8 +8,18 @@ from collections.abc import Sequence
 from . import _check, _core, _device, _dtype, _errors
 from ._intake import Intake, Use
 from ._tensor import Tensor
+from ._token_queue import QueueReader, QueueStep, QueueWriter, queue_key, remove_queue
 
-__all__ = ["set_data_ipc", "share_external_data", "unset_data_ipc"]
+__all__ = [
+    "QueueReader",
+    "QueueStep",
+    "QueueWriter",
+    "queue_key",
+    "remove_queue",
+    "set_data_ipc",
+    "share_external_data",
+    "unset_data_ipc",
+]
 
 
 def set_data_ipc(tensor: object, name: str, stream: object = None) -> None:

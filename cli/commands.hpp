@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <tensorbus/snapshot.hpp>
+#include <tensorbus/wait.hpp>
 #include <vector>
 
 namespace tensorbus::cli {
@@ -21,6 +22,9 @@ struct Arguments {
   std::vector<std::string> only;
   /// In seconds.
   std::optional<int> timeout;
+  /// For the channel, and for each message.
+  std::optional<Duration> wait;
+  int index = 0;
   bool writable = false;
   bool json = false;
 };
@@ -33,6 +37,7 @@ void run_serve(const Arguments& arguments);
 void run_stop(const Arguments& arguments);
 void run_list(const Arguments& arguments);
 void run_show(const Arguments& arguments);
+void run_tail(const Arguments& arguments);
 void run_devices(const Arguments& arguments);
 void run_doctor(const Arguments& arguments);
 void run_conform(const Arguments& arguments);

@@ -82,6 +82,7 @@ void examine_device(const std::filesystem::path& bus, const std::string& device,
   findings.push_back(finding_of(device, "kernels", attempt([&] { try_kernel(device); })));
   findings.push_back(finding_of(device, "sharing", attempt_sharing(bus, device, true)));
   findings.push_back(finding_of(device, "sharing in place", attempt_sharing(bus, device, false)));
+  findings.push_back(finding_of(device, "tokens", attempt([&] { try_tokens(bus, device); })));
 }
 
 std::string describe_plugins() {

@@ -13,6 +13,10 @@ using Json = nlohmann::json;
   return document.dump(2, ' ', true, Json::error_handler_t::replace);
 }
 
+[[nodiscard]] inline std::string to_line(const Json& document) {
+  return document.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
 inline void print_json(const Json& document) { std::puts(to_text(document).c_str()); }
 
 }  // namespace tensorbus::cli

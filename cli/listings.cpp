@@ -1,5 +1,6 @@
 // The subcommands that only look.
 
+#include <array>
 #include <tensorbus/bus.hpp>
 
 #include "commands.hpp"
@@ -31,6 +32,29 @@ std::string show_flags(const Listing& listing) {
   return join(flags);
 }
 
+const char* show_state(const ChannelStatus& channel) {
+  constexpr std::array names{"open", "closed", "broken"};
+  return names.at(static_cast<std::size_t>(channel.state));
+}
+
+const char* show_content(const ChannelStatus& channel) {
+  return channel.has_steps ? "steps" : "messages";
+}
+
+std::string show_publisher(const Listing& listing) {
+  return text("{} ({})", listing.publisher_pid, listing.publisher_alive ? "alive" : "gone");
+}
+
+Json as_json(const ChannelStatus& channel) {
+  Json readers = Json::array();
+  for (const auto& [backlog, pid] : channel.readers) {
+    readers.push_back({{"backlog", backlog}, {"pid", pid ? Json(*pid) : Json()}});
+  }
+  return {{"has_steps", channel.has_steps}, {"state", show_state(channel)},
+          {"capacity", channel.capacity},   {"sent", channel.sent},
+          {"dropped", channel.dropped},     {"readers", readers}};
+}
+
 Json as_json(const Listing& listing) {
   return {{"name", listing.name},
           {"version", listing.version},
@@ -44,7 +68,8 @@ Json as_json(const Listing& listing) {
           {"copied", listing.copied},
           {"publisher_alive", listing.publisher_alive},
           {"publisher_pid", listing.publisher_pid},
-          {"reader_pids", listing.reader_pids}};
+          {"reader_pids", listing.reader_pids},
+          {"channel", listing.channel ? as_json(*listing.channel) : Json()}};
 }
 
 Json as_json(const TensorInfo& tensor) {
@@ -102,8 +127,7 @@ void print_summary(const Description& description) {
                         {"size", text("{} in {}", show_bytes(listing.nbytes),
                                       show_count(listing.tensor_count, "tensor"))},
                         {"state", show_flags(listing)},
-                        {"publisher", text("{} ({})", listing.publisher_pid,
-                                           listing.publisher_alive ? "alive" : "gone")},
+                        {"publisher", show_publisher(listing)},
                         {"readers", or_dash(show_numbers(listing.reader_pids))}};
   for (const auto& [key, value] : description.metadata) {
     rows.push_back({"metadata", text("{}={}", key, value)});
@@ -120,25 +144,79 @@ void print_tensors(const std::vector<TensorInfo>& tensors) {
   print_table(std::move(rows));
 }
 
+void print_channel(const Listing& listing, const ChannelStatus& channel) {
+  print_table({{"name", listing.name},
+               {"carries", show_content(channel)},
+               {"state", show_state(channel)},
+               {"capacity", show_bytes(static_cast<std::uint64_t>(channel.capacity))},
+               {"sent", std::to_string(channel.sent)},
+               {"dropped", std::to_string(channel.dropped)},
+               {"writer", show_publisher(listing)}});
+  print_line("");
+  std::vector<Row> rows{{"READER", "BACKLOG", "PROCESS"}};
+  for (const auto& [backlog, pid] : channel.readers) {
+    rows.push_back({std::to_string(rows.size() - 1), std::to_string(backlog),
+                    pid ? std::to_string(*pid) : "-"});
+  }
+  print_table(std::move(rows));
+}
+
+Row snapshot_row(const Listing& listing) {
+  return {listing.name,
+          std::to_string(listing.version),
+          show_step(listing),
+          std::to_string(listing.tensor_count),
+          show_bytes(listing.nbytes),
+          or_dash(join(listing.devices)),
+          std::to_string(listing.reader_pids.size()),
+          show_flags(listing)};
+}
+
+Row channel_row(const std::string& name, const ChannelStatus& channel) {
+  std::vector<std::string> backlogs;
+  backlogs.reserve(channel.readers.size());
+  for (const auto& [backlog, pid] : channel.readers) {
+    backlogs.push_back(text("{}{}", backlog, pid ? "" : " (absent)"));
+  }
+  return {name,
+          show_content(channel),
+          show_state(channel),
+          show_bytes(static_cast<std::uint64_t>(channel.capacity)),
+          std::to_string(channel.sent),
+          std::to_string(channel.dropped),
+          join(backlogs)};
+}
+
 }  // namespace
 
 void run_list(const Arguments& arguments) {
   const std::vector<Listing> listings = Bus(arguments.directory).list();
   if (arguments.json) return print_json(as_json(listings));
-  std::vector<Row> rows{
+  std::vector<Row> snapshots{
       {"NAME", "VERSION", "STEP", "TENSORS", "SIZE", "DEVICES", "READERS", "STATE"}};
+  std::vector<Row> channels{
+      {"CHANNEL", "CARRIES", "STATE", "CAPACITY", "SENT", "DROPPED", "BACKLOG"}};
   for (const Listing& listing : listings) {
-    rows.push_back({listing.name, std::to_string(listing.version), show_step(listing),
-                    std::to_string(listing.tensor_count), show_bytes(listing.nbytes),
-                    or_dash(join(listing.devices)), std::to_string(listing.reader_pids.size()),
-                    show_flags(listing)});
+    if (listing.channel) {
+      channels.push_back(channel_row(listing.name, *listing.channel));
+    } else {
+      snapshots.push_back(snapshot_row(listing));
+    }
   }
-  print_table(std::move(rows));
+  if (channels.size() == 1) return print_table(std::move(snapshots));
+  if (snapshots.size() > 1) {
+    print_table(std::move(snapshots));
+    print_line("");
+  }
+  print_table(std::move(channels));
 }
 
 void run_show(const Arguments& arguments) {
   const Description description = Bus(arguments.directory).describe(arguments.name);
   if (arguments.json) return print_json(as_json(description));
+  if (const auto& channel = description.listing.channel) {
+    return print_channel(description.listing, *channel);
+  }
   print_summary(description);
   print_line("");
   print_tensors(description.tensors);

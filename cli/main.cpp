@@ -15,14 +15,29 @@ constexpr int failure_status = 1;
 constexpr int usage_status = 2;
 
 /// CLI11's own conversion reads 010 as octal, and some releases clamp what overflows.
-std::int64_t parse_step(const std::string& text) {
-  std::int64_t step = 0;
+template <class Number>
+Number parse_number(const char* option, const std::string& text, const char* expected) {
+  Number number = 0;
   const char* last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, step);
+  const auto [end, error] = std::from_chars(text.data(), last, number);
   if (error != std::errc{} || end != last) {
-    throw CLI::ValidationError("--step", quoted_text(text) + " is not a 64-bit whole number");
+    throw CLI::ValidationError(option, quoted_text(text) + " is not " + expected);
   }
-  return step;
+  return number;
+}
+
+std::int64_t parse_step(const std::string& text) {
+  return parse_number<std::int64_t>("--step", text, "a 64-bit whole number");
+}
+
+int parse_index(const std::string& text) {
+  return parse_number<std::uint16_t>("--index", text, "a reader's index");
+}
+
+Duration parse_timeout(const std::string& text) {
+  const auto seconds = parse_number<double>("--timeout", text, "a number of seconds");
+  if (seconds >= 0) return Duration(seconds);
+  throw CLI::ValidationError("--timeout", quoted_text(text) + " is not zero or more");
 }
 
 Metadata parse_metadata(const std::vector<std::string>& pairs) {
@@ -50,8 +65,9 @@ class CommandLine {
     add_name(save);
     add_path(save, "The file to write, or a folder for a model.safetensors");
     add_json(add("ls", "List the names on the bus", run_list));
-    add_name(add_json(add("show", "Show a name's tensors, sizes and holders", run_show)));
+    add_name(add_json(add("show", "Show a name's tensors or backlog, and its holders", run_show)));
     add_name(add("rm", "Remove a name; readers keep what they have opened", run_remove));
+    add_tail();
     add_json(add("devices", "List the devices", run_devices));
     add_json(add("doctor", "Try each path here, and say why any does not work", run_doctor));
     add_conform();
@@ -132,6 +148,19 @@ class CommandLine {
             "Added to the checkpoint's own; may be repeated")
         ->type_name("KEY=VALUE")
         ->allow_extra_args(false);
+  }
+
+  void add_tail() {
+    CLI::App& tail = add_json(add("tail", "Read a channel, and print each message", run_tail));
+    add_name(tail);
+    tail.add_option_function<std::string>(
+            "--index", [this](const std::string& text) { arguments_.index = parse_index(text); },
+            "The reader whose messages it consumes (default: 0)")
+        ->type_name("N");
+    tail.add_option_function<std::string>(
+            "--timeout", [this](const std::string& text) { arguments_.wait = parse_timeout(text); },
+            "For the channel (default: 10), and for each message (default: none)")
+        ->type_name("SECONDS");
   }
 
   void add_conform() {

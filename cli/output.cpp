@@ -74,6 +74,25 @@ std::string quoted_text(std::string_view bytes) {
   return printable(result + '"');
 }
 
+bool is_utf8(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const std::size_t length = first_character(bytes).length;
+    if (length == 0) return false;
+    bytes.remove_prefix(length);
+  }
+  return true;
+}
+
+std::string hexadecimal(std::string_view bytes) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string result;
+  for (const char byte : bytes) {
+    result += digits[static_cast<unsigned char>(byte) / 16U];
+    result += digits[static_cast<unsigned char>(byte) % 16U];
+  }
+  return result;
+}
+
 std::string show_bytes(std::uint64_t bytes) {
   if (bytes < 1024) return text("{} B", bytes);
   auto value = static_cast<double>(bytes) / 1024;

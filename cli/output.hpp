@@ -23,6 +23,8 @@ template <class... Values>
 [[nodiscard]] std::string printable(std::string_view bytes);
 /// Users' text for a sentence.
 [[nodiscard]] std::string quoted_text(std::string_view bytes);
+[[nodiscard]] bool is_utf8(std::string_view bytes);
+[[nodiscard]] std::string hexadecimal(std::string_view bytes);
 
 /// "1.50 GiB"
 [[nodiscard]] std::string show_bytes(std::uint64_t bytes);

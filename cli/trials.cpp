@@ -6,7 +6,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <system_error>
 #include <tensorbus/bus.hpp>
 #include <tensorbus/error.hpp>
@@ -102,6 +104,23 @@ void try_reading(const std::filesystem::path& bus, Device device) {
   connection.remove("doctor");
   if (sample.device() != device) throw Error("it arrived on " + sample.device().name());
   check_sample(sample, columns, 1);
+}
+
+void try_tokens(const std::filesystem::path& bus, Device device) {
+  const Bus connection(bus);
+  const TokenWriter writer = connection.token_writer(
+      "doctor-tokens", {.max_batch = rows, .max_tokens = columns, .device = device});
+  const TokenReader reader = connection.token_reader("doctor-tokens");
+  const Tensor sample = make_sample(device);
+  writer.send(sample);
+  writer.close();
+  const Step step = reader.receive(std::chrono::seconds(10));
+  const Tensor received = empty({rows, columns}, int64);
+  if (std::ssize(step.tokens()) != received.size()) {
+    throw Error(text("{} tokens arrived, not {}", step.tokens().size(), received.size()));
+  }
+  std::ranges::copy(step.tokens(), received.data<std::int64_t>());
+  check_sample(received, columns, 1);
 }
 
 std::string inspect_directory(const std::filesystem::path& directory) {

@@ -15,6 +15,9 @@ void try_kernel(Device device);
 void try_publishing(const std::filesystem::path& bus, Device device, bool copy);
 void try_reading(const std::filesystem::path& bus, Device device);
 
+/// On an accelerator, a kernel sends the step.
+void try_tokens(const std::filesystem::path& bus, Device device);
+
 /// Says what state a bus's directory is in. It creates nothing there and starts no keeper.
 [[nodiscard]] std::string inspect_directory(const std::filesystem::path& directory);
 

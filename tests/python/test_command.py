@@ -239,7 +239,7 @@ def test_serve_ends_cleanly_on_a_signal(command, bus_dir, number):
 
 def test_doctor_tries_each_path_and_leaves_nothing_behind(run, bus_dir, tmp_path, device):
     findings = findings_of(run("doctor", "--json", TMPDIR=str(tmp_path)))
-    for check in ("allocation", "strided copy", "kernels", "sharing", "sharing in place"):
+    for check in ("allocation", "strided copy", "kernels", "sharing", "sharing in place", "tokens"):
         assert findings[device, check]["ok"], findings[device, check]
     assert "no keeper" in findings["bus", "directory"]["detail"]
     assert list(bus_dir.iterdir()) == list(tmp_path.iterdir()) == []

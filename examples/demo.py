@@ -1,4 +1,4 @@
-"""Loads a checkpoint once, reads it from other processes with no copy, and kills them."""
+"""Shares a checkpoint with no copy and streams tokens between processes, and kills some of them."""
 
 import argparse
 import ctypes
@@ -19,6 +19,7 @@ import tensorbus as tb
 from stage import Remote, private_bytes, run_command, temporary_bus
 
 Checksums = dict[str, int]
+Accepted = list[list[int]]
 
 
 class Reader:
@@ -35,6 +36,19 @@ class Reader:
         added = max(0, private_bytes() - self.private_before) / 1e6
         opened = f"opened in {self.milliseconds:.1f} ms"
         return sums, f"{opened}, read {total:.1f} MB with {added:.1f} MB of its own"
+
+
+class Engine:
+    """Stands in for a model: it accepts random tokens for three requests."""
+
+    def __init__(self) -> None:
+        self.writer = tb.Bus().token_writer("engine")
+        self.random = np.random.default_rng(0)
+
+    def step(self) -> Accepted:
+        tokens, counts = self.random.integers(50_000, size=(3, 4)), self.random.integers(1, 5, 3)
+        self.writer.send(tokens, counts, request_ids=np.array([101, 102, 103]))
+        return [row[:count].tolist() for row, count in zip(tokens, counts, strict=True)]
 
 
 def checksum(tensor: tb.Tensor) -> int:
@@ -106,12 +120,43 @@ def demonstrate(checkpoint: Path, bus_directory: Path) -> None:
     print("\nLoaded once, never copied, and still there after both kills.")
 
 
+def receive(reader: tb.TokenReader, expected: Accepted) -> None:
+    step = reader.receive(timeout=10)
+    accepted = [step.tokens(slot).tolist() for slot in range(len(step.counts))]
+    if accepted != expected:
+        sys.exit(f"the front end got {accepted}, but the engine sent {expected}")
+    print(f"  step {step.sequence} arrived as sent:", *accepted, flush=True)
+
+
+def stream() -> None:
+    print("\n5. An engine streams the tokens of three requests to a front end.")
+    engine = Remote(Engine)
+    with tb.Bus().token_reader("engine", timeout=60) as reader:
+        for _ in range(3):
+            receive(reader, engine.call("step"))
+
+        print(f"\n6. Two more steps, and kill -9 {engine.pid}, the engine. Neither is lost.")
+        unread = [engine.call("step") for _ in range(2)]
+        engine.kill()
+        run_command("show", "engine")
+        print("The backlog includes step 2, until its reader asks for the next.\n")
+        for expected in unread:
+            receive(reader, expected)
+        try:
+            reader.receive(timeout=10)
+        except tb.PeerDied as error:
+            print(f"  and then PeerDied: {error}")
+        else:
+            sys.exit("a dead engine sent a step")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", nargs="?", type=Path, help="a safetensors file, or a folder")
     path = parser.parse_args().path
     with tempfile.TemporaryDirectory() as scratch, temporary_bus() as bus_directory:
         demonstrate(path or make_checkpoint(Path(scratch)), bus_directory)
+        stream()
 
 
 if __name__ == "__main__":

@@ -35,16 +35,20 @@ def build_on_meta(folder: Path, device: str) -> Any:
     return model.eval()
 
 
+def attach(model: Any, snapshot: tb.Snapshot) -> Any:
+    # GPT-2's checkpoint names its tensors without the model's "transformer.".
+    prefix = f"{model.base_model_prefix}."
+    prefixed = any(name.startswith(prefix) for name in snapshot)
+    return tensorbus.torch.attach(model, snapshot, prefix="" if prefixed else prefix)
+
+
 class Engine:
     def __init__(self, folder: Path, device: str) -> None:
         self.model = build_on_meta(folder, device)
         before = own_bytes(device)
         start = time.perf_counter()
         self.snapshot = tb.Bus().open("model")
-        # GPT-2's checkpoint names its tensors without the model's "transformer.".
-        prefix = f"{self.model.base_model_prefix}."
-        prefixed = any(name.startswith(prefix) for name in self.snapshot)
-        tensorbus.torch.attach(self.model, self.snapshot, prefix="" if prefixed else prefix)
+        attach(self.model, self.snapshot)
         self.milliseconds = 1e3 * (time.perf_counter() - start)
         self.added_bytes = own_bytes(device) - before
 

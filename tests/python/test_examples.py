@@ -30,7 +30,9 @@ def output_of(script, *arguments):
 
 
 def test_the_demo_survives_its_kills():
-    assert output_of("demo.py").count("9 tensors match") == 5
+    output = output_of("demo.py")
+    assert output.count("9 tensors match") == output.count("arrived as sent") == 5
+    assert "and then PeerDied" in output
 
 
 def test_the_demo_takes_a_checkpoint_of_any_dtypes(tmp_path):
@@ -71,6 +73,27 @@ def test_a_sharded_llama_generates_as_plain_transformers_does(device):
 @pytest.mark.timeout(300)
 def test_gpt2_generates_as_plain_transformers_does():
     assert output_of("generate.py").count("the same tokens") == 4
+
+
+def check_speculation(*arguments):
+    output = output_of("speculate.py", *arguments)
+    assert "All 4 equal those of plain greedy decoding" in output
+    # 16 tokens take 4 steps if every guess is right, and 16 if none is.
+    assert 4 < output.count("  step ") < 16
+
+
+@needs_transformers
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def test_tiny_models_stream_what_greedy_decoding_gives(device):
+    check_speculation("--tiny", "--device", device)
+
+
+@needs_transformers
+@pytest.mark.full
+@pytest.mark.timeout(300)
+def test_gpt2_with_a_draft_streams_what_greedy_decoding_gives():
+    check_speculation()
 
 
 def test_the_softmax_example_matches_numpy_on_every_device_that_has_kernels():

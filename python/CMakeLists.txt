@@ -29,6 +29,7 @@ file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package_dir}/bin SYMBOLIC)
 nanobind_add_stub(tensorbus_python_stub
   MODULE tensorbus._core
   OUTPUT ${package_dir}/_core.pyi
+  INCLUDE_PRIVATE
   PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt
   PYTHON_PATH ${PROJECT_BINARY_DIR}/python
   DEPENDS tensorbus_python)

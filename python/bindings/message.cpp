@@ -111,7 +111,9 @@ void bind_messages(nb::module_& module) {
       .def(
           "__enter__", [](nb::handle self) { return nb::borrow(self); },
           nb::sig("def __enter__(self) -> Message"))
-      .def("__exit__", [](HeldMessage& self, const nb::args&) { self.message.reset(); })
+      .def(
+          "__exit__", [](HeldMessage& self, const nb::args&) { self.message.reset(); },
+          nb::sig("def __exit__(self, *exception: object) -> None"))
       .def("__reduce__", &refuse_pickling, nb::sig("def __reduce__(self) -> typing.NoReturn"))
       .def("__repr__", &describe);
 }

@@ -67,7 +67,8 @@ class Description(NamedTuple):
 
 def listing(native: _core.Listing) -> Listing:
     fields = {field: getattr(native, field) for field in Listing._fields}
-    return Listing(**fields | {"channel": native.channel and _channel_status(native.channel)})
+    fields["channel"] = native.channel and _channel_status(native.channel)
+    return Listing(**fields)
 
 
 def _channel_status(native: _core.ChannelStatus) -> ChannelStatus:

@@ -128,6 +128,10 @@ def _convert_column(column: str, value: Any, intake: Intake) -> object:
         return bool(value)
     if column.startswith("top_") or not isinstance(value, list | tuple | range):
         return intake.take(value, Use.COPY_FROM)
+    return _integers(value)
+
+
+def _integers(value: Sequence[Any]) -> list[int] | list[list[int]]:
     if not value or not all(map(_is_row, value)):
         return [_integer(item) for item in value]
     if len({len(row) for row in value}) > 1:

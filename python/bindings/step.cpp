@@ -71,8 +71,7 @@ struct StepArray {
 int export_array(PyObject* self, Py_buffer* view, int flags) {
   StepArray& array = *nb::inst_ptr<StepArray>(self);
   const Py_ssize_t row_bytes = array.strides[1] * (array.rank == 2 ? array.shape[1] : 1);
-  const bool needs_order =
-      (flags & PyBUF_STRIDES) != PyBUF_STRIDES || (flags & ~(PyBUF_FULL | PyBUF_STRIDES)) != 0;
+  const bool needs_order = (flags & PyBUF_STRIDES) != PyBUF_STRIDES || (flags & ~PyBUF_FULL) != 0;
   const bool wants_columns = (flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS && array.rank == 2;
   if ((needs_order && array.strides[0] != row_bytes) || wants_columns) {
     view->obj = nullptr;

@@ -4,6 +4,27 @@ target_link_libraries(tensorbus_bench_open PRIVATE tensorbus::tensorbus tensorbu
 add_executable(tensorbus_bench_load_module load_module.cpp)
 target_link_libraries(tensorbus_bench_load_module PRIVATE tensorbus::tensorbus tensorbus_warnings)
 
+add_executable(tensorbus_bench_messages messages/main.cpp)
+target_include_directories(tensorbus_bench_messages PRIVATE .)
+target_link_libraries(tensorbus_bench_messages PRIVATE tensorbus::tensorbus tensorbus_warnings)
+
+find_library(TENSORBUS_ZEROMQ_LIBRARY zmq)
+find_path(TENSORBUS_ZEROMQ_INCLUDE_DIR zmq.h)
+if(TENSORBUS_ZEROMQ_LIBRARY AND TENSORBUS_ZEROMQ_INCLUDE_DIR)
+  target_sources(tensorbus_bench_messages PRIVATE messages/zeromq.cpp)
+  target_include_directories(tensorbus_bench_messages SYSTEM PRIVATE
+    ${TENSORBUS_ZEROMQ_INCLUDE_DIR})
+  target_link_libraries(tensorbus_bench_messages PRIVATE ${TENSORBUS_ZEROMQ_LIBRARY})
+  target_compile_definitions(tensorbus_bench_messages PRIVATE HAS_ZEROMQ)
+endif()
+
+find_package(iceoryx_posh 2.0 QUIET)
+if(iceoryx_posh_FOUND)
+  target_sources(tensorbus_bench_messages PRIVATE messages/iceoryx.cpp)
+  target_link_libraries(tensorbus_bench_messages PRIVATE iceoryx_posh::iceoryx_posh)
+  target_compile_definitions(tensorbus_bench_messages PRIVATE HAS_ICEORYX)
+endif()
+
 if(TARGET tensorbus_cuda)
   add_executable(tensorbus_bench_cuda cuda.cpp)
   target_include_directories(tensorbus_bench_cuda SYSTEM PRIVATE ${TENSORBUS_CUDA_INCLUDE_DIR})

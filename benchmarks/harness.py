@@ -1,5 +1,6 @@
 """What every case shares: interleaved rounds, and results that know their targets."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -12,6 +13,13 @@ Contender = Callable[[], float]
 
 class Skipped(Exception):
     """The case cannot run on this machine."""
+
+
+@dataclass(frozen=True)
+class Absent:
+    """A peer that is not installed, or would not start."""
+
+    peer: str
 
 
 @dataclass(frozen=True)
@@ -102,6 +110,11 @@ def in_microseconds(result: Result) -> Result:
 def check(correct: bool, what: str) -> None:
     if not correct:
         raise RuntimeError(f"{what} gave wrong bytes")
+
+
+def require_cores(count: int) -> None:
+    if len(os.sched_getaffinity(0)) < count:
+        raise Skipped(f"it needs {count} cores")
 
 
 def wait_until(condition: Callable[[], bool], what: str, timeout: float = 10) -> None:

@@ -9,7 +9,9 @@
 
 #include <array>
 #include <csignal>
+#include <cstdlib>
 #include <system_error>
+#include <utility>
 
 #include "rounds.hpp"
 
@@ -44,12 +46,12 @@ class Partner {
   Partner& operator=(const Partner&) = delete;
 
   ~Partner() {
-    kill();
-    ::waitpid(pid_, nullptr, 0);
+    if (pid_ != 0) ::kill(pid_, SIGKILL);
+    if (pid_ != 0) wait();
     ::close(socket_);
   }
 
-  void kill() const { ::kill(pid_, SIGKILL); }
+  void wait() { ::waitpid(std::exchange(pid_, 0), nullptr, 0); }
 
   template <class T>
   void tell(const T& value) const {
@@ -74,7 +76,8 @@ class Partner {
       std::cerr << error.what() << '\n';
       ::_exit(1);
     }
-    ::_exit(0);
+    // A peer may take leave of its daemon in a static destructor.
+    std::exit(0);
   }
 
   pid_t pid_;

@@ -12,7 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import tensorbus as tb
-from harness import Result, Settings, Skipped
+from harness import Absent, Result, Settings, Skipped
 from worker import Worker
 
 CASES = (
@@ -29,11 +29,15 @@ CASES = (
     "copy_gpu",
     "softmax_gpu",
     "tokens_gpu",
+    "messages_cpp",
+    "messages_python",
+    "idle_reader",
+    "writer_killed",
 )
 ROW = "{:<44} {:>10}  {:<34} {:>10}  {:>13}  {:<9} {}"
 
 
-def measure(case: str, settings: Settings) -> list[Result] | Skipped:
+def measure(case: str, settings: Settings) -> list[Result | Absent] | Skipped:
     """Runs in a process of its own, so that no case warms or breaks another."""
     try:
         return list(importlib.import_module(f"cases.{case}").run(settings))
@@ -41,7 +45,7 @@ def measure(case: str, settings: Settings) -> list[Result] | Skipped:
         return skipped
 
 
-def run_case(case: str, scratch: Path | None, timeout: float) -> list[Result] | Skipped:
+def run_case(case: str, scratch: Path | None, timeout: float) -> list[Result | Absent] | Skipped:
     with contextlib.ExitStack() as stack:
         bus = stack.enter_context(tempfile.TemporaryDirectory(prefix="tensorbus-"))
         files = stack.enter_context(tempfile.TemporaryDirectory(prefix="tensorbus-", dir=scratch))
@@ -50,7 +54,9 @@ def run_case(case: str, scratch: Path | None, timeout: float) -> list[Result] | 
         return worker.call(measure, case, Settings(Path(bus), Path(files)))
 
 
-def format_row(result: Result) -> str:
+def format_row(result: Result | Absent) -> str:
+    if isinstance(result, Absent):
+        return ROW.format("", "", result.peer, "absent", "", "", "").rstrip()
     verdict = {True: "met", False: "MISSED", None: ""}[result.met]
     ours = f"{result.value:.4g} {result.unit}"
     peer = "" if result.peer_value is None else f"{result.peer_value:.4g} {result.unit}"
@@ -88,7 +94,10 @@ def main() -> int:
                 report[case] = {"skipped": str(outcome)}
             else:
                 print("\n".join(map(format_row, outcome)), flush=True)
-                report[case] = {"results": [asdict(result) for result in outcome]}
+                report[case] = {
+                    "results": [asdict(row) for row in outcome if isinstance(row, Result)],
+                    "absent": [row.peer for row in outcome if isinstance(row, Absent)],
+                }
         report[case]["seconds"] = round(time.monotonic() - start, 1)
         if arguments.json:
             arguments.json.write_text(json.dumps(report, indent=2) + "\n")

@@ -79,6 +79,12 @@ need_hip() {
     need_packages libamdhip64-dev
 }
 
+# What the benchmarks measure beside channels. They report a peer that is absent.
+need_peers() {
+  need_packages libzmq3-dev || say "Going on without ZeroMQ"
+  need_packages iceoryx libiceoryx-posh-dev || say "Going on without iceoryx"
+}
+
 need_venv() {
   [[ ! -e $venv/.ready ]] || [[ ! -x $python ]] || return 0
   python_has 'import ensurepip' || need_packages python3-venv

@@ -76,6 +76,10 @@ void Receiver::take(Delivery& delivery) {
   }
   delivery.data = header.in_slot != 0 ? reinterpret_cast<const std::byte*>(slot.payload)
                                       : ring_.at(shape.area_at + offset);
+  // These then come side by side, and the processor's own prefetcher takes over from there.
+  for (std::uint64_t at = 0; at < std::min<std::uint64_t>(header.bytes, 2048); at += 64) {
+    __builtin_prefetch(delivery.data + at);
+  }
   delivery.seat = attached_.seat;
   next_.store(message + 1, std::memory_order_relaxed);
 }
@@ -108,7 +112,7 @@ bool Receiver::arm() {
   ::eventfd_read(ring_.doorbell(attached_.index), &rings);
   ringing_ = false;
   shared(ring_.seat(attached_.index).sleeps).store(1);
-  shared(ring_.header().a_reader_sleeps).store(1);
+  shared(ring_.header().a_reader_sleeps).exchange(1);  // See Ring::announce.
   post_sentinel();
   return !has_message() && !has_ended() && !closed_;
 }

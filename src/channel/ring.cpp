@@ -96,16 +96,17 @@ Ring::Ring(std::span<const os::SharedDescriptor> descriptors)
   header_ = static_cast<tb_ring_header*>(writable_part_->address());
 }
 
-// A sleeper sets its flag and then looks for work, and a waker does the reverse. Both are
-// sequentially consistent, so one of them sees the other.
+// A sleeper sets its flag and then looks for work, and a waker does the reverse. Both exchange the
+// flag, so the later one sees the other. The ticket's store is plain, so that it lands along with
+// the slot's other stores, before the reader's polling takes the cache line back.
 void Ring::announce(std::uint64_t message) const noexcept {
-  shared(slot(message).header.ticket).store(message + 1);  // Release: "ticket"
+  // Release: "ticket"
+  shared(slot(message).header.ticket).store(message + 1, std::memory_order_release);
   wake_readers();
 }
 
 void Ring::wake_readers() const noexcept {
-  if (shared(header_->a_reader_sleeps).load() == 0) return;
-  shared(header_->a_reader_sleeps).store(0);
+  if (shared(header_->a_reader_sleeps).exchange(0) == 0) return;
   for (std::size_t reader = 0; reader < shape_.readers; ++reader) {
     if (shared(seat(reader).sleeps).exchange(0) != 0) ::eventfd_write(doorbell(reader), 1);
   }

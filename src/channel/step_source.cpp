@@ -19,18 +19,19 @@ void check_integers(const char* name, DType dtype, bool may_be_boolean) {
 
 const Shape& shape_of(const Tensor& tensor) { return View::of(tensor).geometry.shape; }
 
-}  // namespace
-
-kernels::tb_column column_of(const View& view) {
+/// The view's dimensions are some of slot, place and rank, in that order. It fills the column in
+/// place, because copying a structure that has just been written stalls the processor.
+void describe(kernels::tb_column& column, const View& view) {
   const Geometry& geometry = view.geometry;
-  kernels::tb_column column{.address = reinterpret_cast<std::uintptr_t>(view.data),
-                            .bytes = geometry.dtype.bits / 8U,
-                            .is_signed = geometry.dtype.code != DType::Code::unsigned_integer};
+  column.address = reinterpret_cast<std::uintptr_t>(view.data);
+  column.bytes = geometry.dtype.bits / 8U;
+  column.is_signed = geometry.dtype.code != DType::Code::unsigned_integer;
   for (std::size_t axis = 0; axis < std::min<std::size_t>(geometry.strides.size(), 3); ++axis) {
     column.stride[axis] = geometry.shape[axis] > 1 ? geometry.strides[axis] * column.bytes : 0;
   }
-  return column;
 }
+
+}  // namespace
 
 StepSource::StepSource(const Tensor& tokens, const std::optional<Tensor>& counts,
                        const StepOptions& options, StepLimits limits) {
@@ -58,8 +59,9 @@ StepSource::StepSource(const Tensor& tokens, const std::optional<Tensor>& counts
 }
 
 void StepSource::add(const Input& input) {
-  const kernels::tb_column column = columns_.*input.column = column_of(View::of(*input.tensor));
-  if (column.address % column.bytes != 0) {
+  kernels::tb_column& column = columns_.*input.column;
+  describe(column, View::of(*input.tensor));
+  if ((column.address & (column.bytes - 1)) != 0) {
     fail<InvalidArgument>("{} is not aligned to the size of its elements", input.name);
   }
   inputs_.at(count_++) = input;

@@ -46,7 +46,4 @@ class StepSource {
   std::size_t count_ = 0;
 };
 
-/// For tensors whose dimensions are some of slot, place and rank, in that order.
-[[nodiscard]] kernels::tb_column column_of(const View& view);
-
 }  // namespace tensorbus

@@ -11,6 +11,8 @@ namespace tensorbus {
 /// The inside of a Step.
 struct detail::ReceivedStep {
   void read();
+  /// Gives the sum of the counts.
+  std::uint64_t find_starts(std::span<const std::uint32_t> counts);
 
   template <class T>
   [[nodiscard]] std::span<const T> part(std::uint64_t offset, std::size_t count) const {
@@ -26,13 +28,16 @@ struct detail::ReceivedStep {
     if (*slot >= header.batch) {
       fail<InvalidArgument>("there is no slot {} in a batch of {}", *slot, header.batch);
     }
+    if (!starts) return all.subspan(*slot * even_count * depth, even_count * depth);
     return all.subspan(starts[*slot] * depth, (starts[*slot + 1] - starts[*slot]) * depth);
   }
 
   Delivery delivery;
   kernels::tb_step_header header{};
   kernels::tb_step_layout at{};
-  /// A checked copy: the index of each slot's first token, and then the total.
+  /// Every slot's count, if all have the same, as in plain decoding.
+  std::size_t even_count = 0;
+  /// Otherwise a checked copy: the index of each slot's first token, and then the total.
   std::unique_ptr<std::uint32_t[]> starts;
 };
 
@@ -49,15 +54,24 @@ void ReceivedStep::read() {
         std::uint64_t{header.tokens} * header.top_k <= payload.size());
   at = kernels::tb_lay_out_step(header);
   check(at.bytes == payload.size());
-  starts = std::make_unique_for_overwrite<std::uint32_t[]>(header.batch + 1);
+  check(find_starts(part<std::uint32_t>(at.counts, header.batch)) == header.tokens);
+}
+
+std::uint64_t ReceivedStep::find_starts(std::span<const std::uint32_t> counts) {
+  if (counts.empty()) return 0;
+  if (std::memcmp(counts.data(), counts.data() + 1, counts.size_bytes() - sizeof counts[0]) == 0) {
+    even_count = counts.front();
+    return even_count * counts.size();
+  }
+  starts = std::make_unique_for_overwrite<std::uint32_t[]>(counts.size() + 1);
   std::uint32_t* start = starts.get();
   std::uint64_t total = 0;
-  for (const std::uint32_t count : part<std::uint32_t>(at.counts, header.batch)) {
+  for (const std::uint32_t count : counts) {
     *start++ = static_cast<std::uint32_t>(total);
     total += count;
   }
   *start = header.tokens;
-  check(total == header.tokens);
+  return total;
 }
 
 std::uint64_t Step::sequence() const noexcept { return step_->delivery.header.sequence; }

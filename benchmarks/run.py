@@ -54,12 +54,16 @@ def run_case(case: str, scratch: Path | None, timeout: float) -> list[Result | A
         return worker.call(measure, case, Settings(Path(bus), Path(files)))
 
 
+def show(value: float, unit: str) -> str:
+    return f"{value:.4g} {unit}" if value < 1e3 else f"{value:.0f} {unit}"
+
+
 def format_row(result: Result | Absent) -> str:
     if isinstance(result, Absent):
         return ROW.format("", "", result.peer, "absent", "", "", "").rstrip()
     verdict = {True: "met", False: "MISSED", None: ""}[result.met]
-    ours = f"{result.value:.4g} {result.unit}"
-    peer = "" if result.peer_value is None else f"{result.peer_value:.4g} {result.unit}"
+    ours = show(result.value, result.unit)
+    peer = "" if result.peer_value is None else show(result.peer_value, result.unit)
     row = (result.name, ours, result.peer, peer, result.ratio, result.target, verdict)
     return ROW.format(*row).rstrip()
 

@@ -33,6 +33,10 @@ inline std::vector<Decoded> random_steps(std::size_t count, bool full) {
 }
 
 struct UpstreamStep {
+  // With the same instructions as tensorbus has for it.
+#ifdef __x86_64__
+  __attribute__((target_clones("avx2", "default")))
+#endif
   void pack(const Decoded& step) {
     running = 1;
     slots = batch;

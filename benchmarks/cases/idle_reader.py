@@ -1,6 +1,7 @@
 """The CPU that a reader takes while a stream that kernels send is idle."""
 
 import contextlib
+import os
 import select
 import time
 from collections.abc import Callable, Iterator
@@ -39,6 +40,8 @@ def idle_share(bus: Path, wait: Callable[[tb.TokenReader], None], tokens: list[i
 
 def run(settings: Settings) -> Iterator[Result]:
     device = next((device for device in tb.devices() if device.type == "cuda"), tb.device("sim:0"))
+    # The threads of NumPy's BLAS spin for a while in a new process.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     tokens = np.random.default_rng(0).integers(0, 150_000, 256)
     for how, wait in {"in receive": block, "by its descriptor": poll}.items():
         with tb.Bus(settings.bus).token_writer(wait.__name__) as writer, Worker() as worker:

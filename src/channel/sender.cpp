@@ -77,6 +77,18 @@ std::size_t Sender::look_for_room(std::size_t bytes) {
   return slowest;
 }
 
+// While the readers keep up, only the start of the area is used, so it stays in the caches.
+void Sender::rewind_if_empty(std::size_t bytes) {
+  const kernels::tb_ring_shape& shape = ring_.shape();
+  look_for_room(bytes);
+  const std::uint64_t offset = cursor_.position % shape.area_bytes;
+  if (offset != 0 && cursor_.written_limit == cursor_.written + shape.slots) {
+    cursor_.position += shape.area_bytes - offset;
+    cursor_.position_limit = cursor_.position + shape.area_bytes;
+  }
+  next_rewind_ = cursor_.position + shape.area_bytes / 16;
+}
+
 bool Sender::wait_for_room(std::size_t bytes, Duration timeout) {
   std::size_t slowest = 0;
   const auto fits = [&] {
@@ -175,6 +187,7 @@ std::span<std::byte> Sender::Turn::claim(std::size_t bytes) {
     cursor = sender_.device_->fetch();
     sender_.check();
   }
+  if (cursor.position > sender_.next_rewind_) sender_.rewind_if_empty(bytes);
   claimed_ = bytes;
   if (kernels::tb_ring_fits(&cursor, &shape, bytes) || sender_.wait_for_room(bytes, timeout_)) {
     return {sender_.ring_.at(kernels::tb_ring_payload_at(&cursor, &shape, bytes)), bytes};

@@ -68,6 +68,7 @@ class Sender : Immovable {
   void wait_for_turn(Duration timeout);
   /// Gives the slowest reader.
   std::size_t look_for_room(std::size_t bytes);
+  void rewind_if_empty(std::size_t bytes);
   [[nodiscard]] bool wait_for_room(std::size_t bytes, Duration timeout);
   [[nodiscard]] std::unique_ptr<Event> event_after(const std::optional<Stream>& stream);
   /// Waits for a send under way. False if it had been done before.
@@ -84,6 +85,7 @@ class Sender : Immovable {
   Interruption interruption_;
   // The turn guards the rest.
   kernels::tb_ring_cursor cursor_{};
+  std::uint64_t next_rewind_ = 0;
   std::optional<Courier> courier_;
   std::shared_ptr<DeviceCursor> device_;
 };

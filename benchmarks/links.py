@@ -84,7 +84,7 @@ class ZeroMq:
     def __init__(self, folder: Path, side: int) -> None:
         import zmq
 
-        self._socket = zmq.Context.instance().socket(zmq.PAIR)
+        self._socket: Any = zmq.Context.instance().socket(zmq.PAIR)
         self._socket.setsockopt(zmq.LINGER, 0)
         (self._socket.connect if side else self._socket.bind)(f"ipc://{folder}/zeromq")
 

@@ -69,13 +69,21 @@ typedef struct tb_scratch {
     }                                                                                         \
     return a;                                                                                 \
   }                                                                                           \
+  TB_FUNCTION tb_##item tb_fold_warp_##name(tb_##item a) {                                    \
+    if (tb_block_threads() % TB_WARP_WIDTH != 0) return tb_fold_##name(a, tb_warp_lanes());   \
+    for (tb_u32 distance = TB_WARP_WIDTH / 2; distance > 0; distance /= 2) {                  \
+      const tb_##item b = tb_warp_shuffle_##item(a, tb_lane() ^ distance);                    \
+      a = combined;                                                                           \
+    }                                                                                         \
+    return a;                                                                                 \
+  }                                                                                           \
   TB_FUNCTION tb_##item tb_warp_##name(tb_##item value) {                                     \
-    return tb_warp_shuffle_##item(tb_fold_##name(value, tb_warp_lanes()), 0);                 \
+    return tb_warp_shuffle_##item(tb_fold_warp_##name(value), 0);                             \
   }                                                                                           \
   TB_FUNCTION tb_##item tb_block_##name(TB_LOCAL tb_scratch* scratch, tb_##item value) {      \
     const tb_u32 rank = tb_thread_rank();                                                     \
     const tb_u32 warps = (tb_block_threads() + TB_WARP_WIDTH - 1) / TB_WARP_WIDTH;            \
-    tb_##item a = tb_fold_##name(value, tb_warp_lanes());                                     \
+    tb_##item a = tb_fold_warp_##name(value);                                                 \
     if (tb_lane() == 0) tb_store_slot_##item(scratch, rank / TB_WARP_WIDTH, a);               \
     tb_barrier();                                                                             \
     if (rank < TB_WARP_WIDTH) {                                                               \

@@ -5,7 +5,13 @@ TB_FUNCTION tb_u32 tb_warp_shuffle(tb_u32 value, tb_u32 lane) {
   return __shfl_sync(~0U, value, lane);
 }
 
-TB_FUNCTION void tb_fence_system() { __threadfence_system(); }
+TB_FUNCTION void tb_fence_system() {
+#if __CUDA_ARCH__ >= 700
+  asm volatile("fence.acq_rel.sys;" ::: "memory");
+#else
+  __threadfence_system();
+#endif
+}
 
 TB_FUNCTION tb_u64 tb_nanoseconds() {
   tb_u64 now;

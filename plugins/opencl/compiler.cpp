@@ -1,5 +1,7 @@
 #include "opencl/compiler.hpp"
 
+#include <algorithm>
+#include <charconv>
 #include <span>
 
 #include "opencl/image.hpp"
@@ -42,6 +44,33 @@ Source source_of(Device& device, const tb_compilation& compilation) {
   return source;
 }
 
+/// Where a line of the whole text is, by the last `#line 1 "name"` before it.
+std::string place_of(std::string_view text, std::size_t line) {
+  constexpr std::string_view directive = "#line 1 \"";
+  std::string_view name = "<kernel>";
+  std::size_t named_at = 0;
+  for (std::size_t at = 1; at < line && !text.empty(); ++at) {
+    const std::string_view row = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(row.size() + 1, text.size()));
+    if (!row.starts_with(directive)) continue;
+    name = row.substr(directive.size(), row.size() - directive.size() - 1);
+    named_at = at;
+  }
+  return std::string(name) + ':' + std::to_string(line - named_at);
+}
+
+/// NVIDIA's compiler ignores #line in its log.
+std::string with_own_lines(std::string log, std::string_view text) {
+  constexpr std::string_view mark = "<kernel>:";
+  for (std::size_t at = log.find(mark); at != std::string::npos; at = log.find(mark, at + 1)) {
+    std::size_t line = 0;
+    const char* start = log.data() + at;
+    const char* end = std::from_chars(start + mark.size(), log.data() + log.size(), line).ptr;
+    if (line > 0) log.replace(at, static_cast<std::size_t>(end - start), place_of(text, line));
+  }
+  return log;
+}
+
 std::string binary_of(cl_program program) {
   std::string binary(
       TB_CL_ASK(std::size_t, clGetProgramInfo, program, cl_program_info{CL_PROGRAM_BINARY_SIZES}),
@@ -60,7 +89,7 @@ Owned<cl_program> Source::build(const tb_sink* log) const {
       loader().clBuildProgram(program.get(), 0, nullptr, options.c_str(), nullptr, nullptr);
   const auto said = TB_CL_ASK(std::string, clGetProgramBuildInfo, program.get(), device.id(),
                               cl_program_build_info{CL_PROGRAM_BUILD_LOG});
-  if (said.find_first_not_of(" \n") != std::string::npos) write(log, said);
+  if (said.find_first_not_of(" \n") != std::string::npos) write(log, with_own_lines(said, text));
   check(result, "clBuildProgram");
   return program;
 }

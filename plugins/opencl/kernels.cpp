@@ -71,8 +71,11 @@ class Kernel {
       const void* value = launch.arguments[next];
       if (all_[index].kind == TB_PARAMETER_VALUE) {
         TB_CL(clSetKernelArg, handle_.get(), index, launch.argument_bytes[next], value);
+      } else if (const void* address = *static_cast<void* const*>(value)) {
+        TB_CL(clSetKernelArgSVMPointer, handle_.get(), index, address);
       } else {
-        TB_CL(clSetKernelArgSVMPointer, handle_.get(), index, *static_cast<void* const*>(value));
+        // NVIDIA's driver takes a null SVM pointer for an argument that was never set.
+        TB_CL(clSetKernelArg, handle_.get(), index, sizeof(cl_mem), nullptr);
       }
       ++next;
     }

@@ -44,7 +44,8 @@ def install_compiler(monkeypatch, path, script):
 
 
 def test_another_process_finds_the_module(kernel_device):
-    assert outcome(device=kernel_device) == (False, 7)
+    # Neither is this process, in which a framework may have loaded another copy of the compiler.
+    assert run_python(program(kernel_device)) == "False 7"
     assert run_python(program(kernel_device)) == "True 7"
 
 

@@ -111,7 +111,8 @@ enum {
 typedef struct tb_parameter {
   uint32_t bytes;
   tb_parameter_kind kind;
-  /* DLPack's code and bits for the value, or for what is pointed to. No bits for a structure. */
+  /* DLPack's code and bits for the value, or for what is pointed to. A value with no bits is a
+   * structure, so give no kind for one whose type is unknown. */
   uint8_t type_code;
   uint8_t type_bits;
   uint8_t reserved;

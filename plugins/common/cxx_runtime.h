@@ -31,10 +31,13 @@ struct tb_parameter_record {
   tb_u8 kind, type_code, type_bits, reserved;
 };
 
-template <class T>
+template <class T, bool = __is_enum(T)>
 struct tb_type_of {
   static constexpr tb_u8 code = 0, bits = 0;
 };
+
+template <class T>
+struct tb_type_of<T, true> : tb_type_of<__underlying_type(T)> {};
 
 // clang-format off
 #define TB_TYPE(type, dlpack_code) \
@@ -42,7 +45,7 @@ struct tb_type_of {
 TB_TYPE(tb_i8, 0) TB_TYPE(tb_i16, 0) TB_TYPE(tb_i32, 0) TB_TYPE(tb_i64, 0) TB_TYPE(long, 0)
 TB_TYPE(tb_u8, 1) TB_TYPE(tb_u16, 1) TB_TYPE(tb_u32, 1) TB_TYPE(tb_u64, 1) TB_TYPE(unsigned long, 1)
 TB_TYPE(tb_f16, 2) TB_TYPE(tb_f32, 2) TB_TYPE(tb_f64, 2) TB_TYPE(tb_bf16, 4) TB_TYPE(bool, 6)
-TB_TYPE(tb_u128, 1)
+TB_TYPE(tb_u128, 1) TB_TYPE(char, 0)
 #undef TB_TYPE
 
 #define TB_PARAMETER(pattern, kind)                                                 \
@@ -53,11 +56,11 @@ TB_PARAMETER(, 1)
 TB_PARAMETER(<T*>, 2) TB_PARAMETER(<volatile T*>, 2)
 TB_PARAMETER(<const T*>, 3) TB_PARAMETER(<const volatile T*>, 3)
 #undef TB_PARAMETER
-    // clang-format on
 
-    // The initial values describe the parameters of a function of that type.
-    template <class Function>
-    struct tb_signature;
+// The initial values describe the parameters of a function of that type.
+template <class Function>
+struct tb_signature;
+// clang-format on
 
 template <class... Parameters>
 struct tb_signature<void(Parameters...)> {

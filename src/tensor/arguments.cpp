@@ -23,6 +23,9 @@ bool is_for_moving(DType type) {
 
 /// For a plugin that knows at most the parameter's size.
 DType guess_type(const Argument::Number& number, const tb_parameter& parameter) {
+  if (parameter.kind == TB_PARAMETER_VALUE) {
+    fail<InvalidArgument>("it is a number, and its parameter a structure; pass its bytes");
+  }
   if (number.dtype) return *number.dtype;
   if (parameter.bytes != 4 && parameter.bytes != 8) {
     fail<InvalidArgument>("the device cannot tell its type; pass one such as numpy.int32(n)");

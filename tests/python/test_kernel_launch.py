@@ -429,3 +429,17 @@ def test_ctrl_c_ends_a_long_launch_on_the_host():
     with python_process(program) as (process, _):
         process.send_signal(signal.SIGINT)
         assert process.wait(PATIENCE) == 7
+
+
+def test_a_number_is_refused_for_a_structure_and_converted_for_an_enumeration(kernel_device):
+    source = """
+    typedef struct { tb_f32 a, b; } Pair;
+    enum Sign { minus = -1, plus = 1 };
+    TB_KERNEL(pick, TB_GLOBAL tb_f32* out, Pair pair, enum Sign sign) { *out = pair.b * sign; }
+    """
+    pick = tb.device(kernel_device).compile(source).kernel("pick")
+    out = tb.empty(1, "float32", kernel_device)
+    with pytest.raises(tb.InvalidArgument, match="structure"):
+        pick.launch(1, 1, [out, 1.5, 1])
+    pick.launch(1, 1, [out, np.float32([2, 3]).tobytes(), -1])
+    assert out.tobytes() == np.float32(-3).tobytes()

@@ -162,7 +162,7 @@ Contenders softmaxes() {
     clear(softmax.out);
     const double seconds = seconds_for_each(1, [&] {
       softmax.queue(by_us, count);
-      softmax.stream.synchronize();
+      CUDA(cuStreamSynchronize, static_cast<CUstream>(softmax.stream.handle()));
     });
     copy_by_driver(output, softmax.out);
     for (int row = rows - 1; row >= 0; row -= 127) {

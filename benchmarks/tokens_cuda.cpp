@@ -96,7 +96,7 @@ class Engine {
       if (!replayed) queue_model();
       if (!replayed || way != Way::ours) send(way);
     }
-    stream_.synchronize();
+    CUDA(cuStreamSynchronize, handle());
     const double seconds = seconds_since(start) / steps_in_round;
     if (way != Way::unsent) await_reader(steps_in_round);
     return seconds;

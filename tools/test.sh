@@ -17,14 +17,15 @@ test_cpp() {
 
 test_python() {
   need_python test
+  need_packages strace
   build_everything
-  "$python" -m pytest "$@"
+  "$python" -m pytest -n "$jobs" "$@"
 }
 
 test_full() {
   need_python frameworks
   build_everything
-  "$python" -m pytest -m full "$@"
+  "$python" -m pytest -n "$jobs" -m full "$@"
 }
 
 # Builds the C++ tests unoptimised, which takes a fraction of the time and hides nothing from a

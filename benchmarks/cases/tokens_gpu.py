@@ -7,7 +7,7 @@ from harness import Result, Settings, Timing, faster_than, in_microseconds
 from program import Program, require_device
 
 PEER = "two copies and msgsnd"
-ROUNDS = 15
+ROUNDS = 31
 
 
 def compared(name: str, ours: Timing, peer: Timing, limit: float | None) -> Result:

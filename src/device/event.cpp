@@ -1,11 +1,16 @@
 #include "device/event.hpp"
 
+#include <algorithm>
+#include <thread>
+
 #include "base/deadline.hpp"
 #include "base/settings.hpp"
 #include "os/reaper.hpp"
 
 namespace tensorbus {
 namespace {
+
+using namespace std::chrono_literals;
 
 /// A test of whether the work queued on the device until now has ended.
 std::function<bool()> device_fence(Backend& backend) noexcept {
@@ -64,8 +69,21 @@ bool Event::done() const {
   return true;
 }
 
+// Closer than a Backoff, which would add up to a tenth to the time of the device's work.
 void Event::wait() const {
-  poll_until(Deadline::never(), [this] { return done(); });
+  const auto start = Deadline::Clock::now();
+  for (auto checked = start; !done();) {
+    const auto now = Deadline::Clock::now();
+    if (now - checked >= interrupt_period) {
+      checked = now;
+      check_interrupt();
+    }
+    if (now - start < 1ms) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::min<Duration>((now - start) / 100, 1ms));
+    }
+  }
 }
 
 void Event::make_wait(void* stream) const {

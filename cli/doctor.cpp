@@ -53,11 +53,22 @@ class TemporaryBus {
   std::filesystem::path directory_;
 };
 
+/// The lines of a log, without the "tensorbus[pid]: " that starts the library's.
+std::string remarks_in(const std::string& log) {
+  std::vector<std::string> remarks;
+  std::istringstream lines(log);
+  for (std::string line; std::getline(lines, line);) {
+    const std::size_t end = line.starts_with("tensorbus[") ? line.find("]: ") : std::string::npos;
+    remarks.push_back(end == std::string::npos ? line : line.substr(end + 3));
+  }
+  return join(remarks);
+}
+
 /// The library logs its slow fallbacks, so a path that works slowly says so here.
 Finding finding_of(std::string subject, std::string check, const Outcome& outcome) {
   const std::string separator = outcome.detail.empty() || outcome.log.empty() ? "" : "; ";
   return {std::move(subject), std::move(check), outcome.ok,
-          outcome.detail + separator + outcome.log};
+          outcome.detail + separator + remarks_in(outcome.log)};
 }
 
 Outcome attempt(const std::function<void()>& trial) {

@@ -51,7 +51,6 @@ nb::object tensor_of(const HeldMessage& held, nb::handle name) {
 
 std::vector<std::string> names_of(const HeldMessage& held) {
   std::vector<std::string> names;
-  if (!held.get().has_tensors()) return names;
   for (const auto& [name, tensor] : held.get().tensors()) names.push_back(name);
   return names;
 }

@@ -51,7 +51,8 @@ void Courier::deliver(const Parcel& parcel) try {
     if (stopping_) return;
     std::this_thread::sleep_for(polling_pause(Deadline::Clock::now() - start));
   }
-  ring_.announce(parcel.message);
+  // Readers may have been told of the end, and nothing comes after that.
+  if (ring_.ending() == TB_RING_OPEN) ring_.announce(parcel.message);
 } catch (const std::exception& error) {
   log(error.what());
   ring_.end(TB_RING_STREAM_FAILED);

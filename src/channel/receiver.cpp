@@ -13,18 +13,25 @@ using Clock = Deadline::Clock;
 /// One thread's use of the reader.
 class Receiver::Turn : Immovable {
  public:
-  Turn(Receiver& receiver, Duration timeout) : busy_(receiver.busy_) {
+  Turn(Receiver& receiver, Duration timeout) : busy_(receiver.busy_), time_left_(timeout) {
     const auto take = [this] { return !busy_.exchange(true, std::memory_order_acquire); };
-    taken_ = take() || sync::spin(timeout, take) || poll_until(Deadline::after(timeout), take);
+    taken_ = take();
+    // A signal handler would wait for its own thread.
+    if (taken_ || receiver.interruption_.is_on_this_thread()) return;
+    const Deadline deadline = Deadline::after(timeout);
+    taken_ = sync::spin(timeout, take) || poll_until(deadline, take);
+    time_left_ = deadline.remaining();
   }
   ~Turn() {
     if (taken_) busy_.store(false, std::memory_order_release);
   }
 
   explicit operator bool() const noexcept { return taken_; }
+  [[nodiscard]] Duration time_left() const noexcept { return time_left_; }
 
  private:
   std::atomic<bool>& busy_;
+  Duration time_left_;
   bool taken_ = false;
 };
 
@@ -48,7 +55,11 @@ bool Receiver::receive(Delivery& delivery, Duration timeout) {
   if (!(timeout >= Duration::zero())) static_cast<void>(Deadline::after(timeout));
   const Turn turn(*this, timeout);
   if (closed_) fail<Closed>("the reader is closed");
+  if (!turn && interruption_.is_on_this_thread()) {
+    fail<InvalidArgument>("a signal handler has interrupted a receive; it can only close");
+  }
   if (!turn) return false;
+  timeout = turn.time_left();
   // A short message reaches into its slot's second line, which then comes along with the first.
   const void* second_line = ring_.slot(next_).payload + 16;
   const bool arrived = sync::spin(timeout,
@@ -201,7 +212,7 @@ std::uint64_t Receiver::dropped() const {
 void Receiver::close() {
   if (!birthplace_.is_this_process() || closed_.exchange(true)) return;
   ring_own_doorbell();
-  const Turn turn(*this, interruption_.is_on_this_thread() ? Duration::zero() : forever);
+  const Turn turn(*this, forever);
   sentinel_.reset();
   ring_own_doorbell();
   attached_.seat.reset();

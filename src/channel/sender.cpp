@@ -46,17 +46,29 @@ void Sender::check_size(std::uint64_t bytes) const {
                         ring_.shape().capacity);
 }
 
-void Sender::wait_for_turn(Duration timeout) {
-  const auto take = [this] {
-    Use use = Use::free;
-    if (use_.compare_exchange_strong(use, Use::sending, std::memory_order_acquire)) return true;
-    if (use == Use::ended) fail<Closed>("the writer is closed");
-    if (use == Use::lent && borrower_ == std::this_thread::get_id()) {
-      fail<InvalidArgument>("this thread has a claim on it; commit or abort that first");
-    }
-    return false;
-  };
-  if (take() || sync::spin(timeout, take) || poll_until(Deadline::after(timeout), take)) return;
+bool Sender::is_held_here() const noexcept {
+  return holder_.load(std::memory_order_relaxed) == std::this_thread::get_id();
+}
+
+bool Sender::try_take_turn() {
+  Use use = Use::free;
+  if (use_.compare_exchange_strong(use, Use::sending, std::memory_order_acquire)) {
+    holder_.store(std::this_thread::get_id(), std::memory_order_relaxed);
+    return true;
+  }
+  if (use == Use::ended) fail<Closed>("the writer is closed");
+  if (!is_held_here()) return false;
+  if (use == Use::lent) {
+    fail<InvalidArgument>("this thread has a claim on it; commit or abort that first");
+  }
+  fail<InvalidArgument>("a signal handler has interrupted a send; it can only close or abort");
+}
+
+Duration Sender::wait_for_turn(Duration timeout) {
+  if (try_take_turn()) return timeout;
+  const auto take = [this] { return try_take_turn(); };
+  const Deadline deadline = Deadline::after(timeout);
+  if (sync::spin(timeout, take) || poll_until(deadline, take)) return deadline.remaining();
   fail<Timeout>("another thread is still sending");
 }
 
@@ -98,7 +110,7 @@ bool Sender::wait_for_room(std::size_t bytes, Duration timeout) {
   if (ring_.shape().drops != 0) return fits();
   if (sync::spin(timeout, fits)) return true;
   const std::uint32_t& flag = ring_.header().writer_sleeps;
-  for (const Deadline deadline = Deadline::after(timeout);; interruption_.allow()) {
+  for (const Deadline deadline = Deadline::after(timeout);; check_interrupt()) {
     if (use_ == Use::ended) fail<Closed>("the writer is closed");
     shared(flag).store(1);
     if (fits()) return true;
@@ -130,7 +142,7 @@ std::unique_ptr<Event> Sender::event_after(const std::optional<Stream>& stream) 
 bool Sender::stop_sending() {
   ending_ = true;
   for (Use use = use_; use != Use::ended; use = use_) {
-    const bool must_wait = use == Use::sending && !interruption_.is_on_this_thread();
+    const bool must_wait = use == Use::sending && !is_held_here();
     if (!must_wait && use_.compare_exchange_strong(use, Use::ended)) return true;
     ring_.wake_writer();
     std::this_thread::sleep_for(std::chrono::microseconds(50));
@@ -161,13 +173,14 @@ void Sender::abort() noexcept try {
   log(error.what());
 }
 
-Sender::Turn::Turn(Sender& sender, Duration timeout) : sender_(sender), timeout_(timeout) {
+Sender::Turn::Turn(Sender& sender, Duration timeout) : sender_(sender) {
   if (!(timeout >= Duration::zero())) static_cast<void>(Deadline::after(timeout));
   sender.check();
-  sender.wait_for_turn(timeout);
+  timeout_ = sender.wait_for_turn(timeout);
 }
 
 Sender::Turn::~Turn() {
+  sender_.holder_.store({}, std::memory_order_relaxed);
   if (!lent_) {
     // Only this thread can have ended it meanwhile.
     if (sender_.use_.load(std::memory_order_relaxed) == Use::ended) return;
@@ -198,6 +211,10 @@ std::span<std::byte> Sender::Turn::claim(std::size_t bytes) {
 
 bool Sender::Turn::commit(std::size_t used, std::uint32_t content,
                           const std::optional<Stream>& stream) {
+  // By a signal handler, while the message was being filled.
+  if (sender_.use_.load(std::memory_order_relaxed) == Use::ended) {
+    fail<Closed>("the writer is closed");
+  }
   const Ring& ring = sender_.ring_;
   kernels::tb_ring_cursor& cursor = sender_.cursor_;
   if (discarded_) {
@@ -224,7 +241,6 @@ bool Sender::Turn::commit(std::size_t used, std::uint32_t content,
 
 void Sender::Turn::lend() noexcept {
   lent_ = true;
-  sender_.borrower_ = std::this_thread::get_id();
   sender_.use_.store(Use::lent, std::memory_order_release);
 }
 
@@ -234,6 +250,7 @@ void Sender::Turn::take_back() {
   if (!sender_.use_.compare_exchange_strong(lent, Use::sending)) {
     fail<Closed>("the writer is closed");
   }
+  sender_.holder_.store(std::this_thread::get_id(), std::memory_order_relaxed);
   lent_ = false;
 }
 

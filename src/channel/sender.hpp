@@ -9,7 +9,6 @@
 
 #include "channel/courier.hpp"
 #include "channel/device_cursor.hpp"
-#include "channel/interruption.hpp"
 #include "channel/ring.hpp"
 #include "keeper/watcher.hpp"
 #include "os/fork.hpp"
@@ -53,7 +52,7 @@ class Sender : Immovable {
 
    private:
     Sender& sender_;
-    Duration timeout_;
+    Duration timeout_{};
     std::size_t claimed_ = 0;
     std::shared_ptr<std::vector<std::byte>> discarded_;
     bool lent_ = false;
@@ -65,7 +64,10 @@ class Sender : Immovable {
   enum class Use : std::uint8_t { free, sending, lent, ended };
 
   void check_process() const;
-  void wait_for_turn(Duration timeout);
+  [[nodiscard]] bool try_take_turn();
+  /// Gives what is left of the timeout.
+  [[nodiscard]] Duration wait_for_turn(Duration timeout);
+  [[nodiscard]] bool is_held_here() const noexcept;
   /// Gives the slowest reader.
   std::size_t look_for_room(std::size_t bytes);
   void rewind_if_empty(std::size_t bytes);
@@ -80,9 +82,10 @@ class Sender : Immovable {
   os::Birthplace birthplace_;
   int exceptions_ = std::uncaught_exceptions();
   std::atomic<Use> use_{Use::free};
-  std::atomic<std::thread::id> borrower_;
+  /// The thread that has the turn. Any wait or long copy may run a signal handler on it, which
+  /// must not wait for that turn.
+  std::atomic<std::thread::id> holder_;
   std::atomic<bool> ending_{false};
-  Interruption interruption_;
   // The turn guards the rest.
   kernels::tb_ring_cursor cursor_{};
   std::uint64_t next_rewind_ = 0;

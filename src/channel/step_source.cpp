@@ -61,7 +61,7 @@ StepSource::StepSource(const Tensor& tokens, const std::optional<Tensor>& counts
 void StepSource::add(const Input& input) {
   kernels::tb_column& column = columns_.*input.column;
   describe(column, View::of(*input.tensor));
-  if ((column.address & (column.bytes - 1)) != 0) {
+  if ((column.address & (column.bytes - 1)) != 0 && input.tensor->size() != 0) {
     fail<InvalidArgument>("{} is not aligned to the size of its elements", input.name);
   }
   inputs_.at(count_++) = input;

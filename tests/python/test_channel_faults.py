@@ -14,6 +14,7 @@ import tensorbus as tb
 from probes import GLANCE, eventually, kill_keeper, names, state
 from support import python_process
 from support_channels import backlog, drain, payload, rows, status
+from support_sim import Sim
 
 pytest_plugins = ["spawning"]
 
@@ -384,3 +385,29 @@ def test_a_signal_handler_may_close_the_end_whose_wait_it_interrupts(spawn, wait
     child.run(prepare)
     with pytest.raises((tb.Closed, StopIteration)):
         signalled(child, wait, signal.SIGTERM)
+
+
+@pytest.mark.parametrize("wait", [wait for wait, _ in WAITS.values()], ids=WAITS)
+def test_a_signal_handler_that_repeats_the_call_it_interrupts_is_refused(spawn, wait):
+    def prepare(me):
+        open_everything(me)
+        signal.signal(signal.SIGTERM, lambda *_: wait(me))
+
+    child = spawn()
+    child.run(prepare)
+    with pytest.raises(tb.InvalidArgument, match="signal handler"):
+        signalled(child, wait, signal.SIGTERM)
+
+
+def test_a_signal_handler_may_end_a_writer_in_the_middle_of_a_send(bus, spawn):
+    def prepare(me):
+        me.engine = me.bus.token_writer("t", device="sim:0")
+        sim = Sim()
+        hold = sim.hold(0, None)
+        signal.signal(signal.SIGTERM, lambda *_: [sim.release(hold), me.engine.close()])
+
+    child = spawn()
+    child.run(prepare)
+    with pytest.raises(tb.Closed):
+        signalled(child, lambda me: me.engine.send([1]), signal.SIGTERM)
+    assert drain(bus.token_reader("t"), rows) == ([], tb.Closed)

@@ -6,6 +6,7 @@ import gc
 import os
 import pickle
 import select
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -51,6 +52,8 @@ def test_any_array_arrives_as_its_bytes(ends, source, expected):
     assert bytes(message) == message.data == expected
     assert message.data.readonly
     assert not message.has_tensors
+    with pytest.raises(tb.InvalidArgument, match="has bytes"):
+        dict(message)
 
 
 def test_a_dict_arrives_as_read_only_tensors(ends):
@@ -242,6 +245,25 @@ def test_close_ends_another_threads_wait(bus, ends):
             assert isinstance(wait.exception(30), tb.Closed)
 
 
+@pytest.mark.parametrize("side", ["send", "receive"])
+def test_the_wait_for_another_thread_counts_towards_the_timeout(bus, ends, side):
+    def timed():
+        start = time.monotonic()
+        with pytest.raises(tb.Timeout):
+            wait(1)
+        return time.monotonic() - start
+
+    full = bus.writer("full", capacity=64)
+    full.send(b"")
+    wait = ends[1].receive if side == "receive" else lambda timeout: full.send(b"", timeout)
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(timed)
+        with pytest.raises(TimeoutError):
+            first.result(GLANCE / 3)
+        assert 1 <= timed() < 1.8
+        first.result()
+
+
 def test_a_message_follows_its_stream_and_holds_back_later_ones(ends, sim):
     writer, reader = ends
     stream = tb.Stream.create("sim:0")
@@ -251,6 +273,18 @@ def test_a_message_follows_its_stream_and_holds_back_later_ones(ends, sim):
         with pytest.raises(tb.Timeout):
             reader.receive(GLANCE)
     assert [bytes(reader.receive(30)) for _ in range(2)] == [b"ready", b"later"]
+
+
+def test_a_message_that_awaited_its_stream_does_not_follow_an_abort(ends, sim):
+    writer, reader = ends
+    stream = tb.Stream.create("sim:0")
+    with sim.held(0, stream.handle):
+        writer.send(b"too late", stream=stream)
+        writer.abort()
+        assert drain(reader) == ([], tb.PeerDied)
+    stream.synchronize()
+    time.sleep(GLANCE)
+    assert drain(reader) == ([], tb.PeerDied)
 
 
 def test_listings_show_each_readers_backlog(bus):

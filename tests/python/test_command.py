@@ -242,6 +242,7 @@ def test_doctor_tries_each_path_and_leaves_nothing_behind(run, bus_dir, tmp_path
     for check in ("allocation", "strided copy", "kernels", "sharing", "sharing in place", "tokens"):
         assert findings[device, check]["ok"], findings[device, check]
     assert "no keeper" in findings["bus", "directory"]["detail"]
+    assert not any("tensorbus[" in finding["detail"] for finding in findings.values())
     assert list(bus_dir.iterdir()) == list(tmp_path.iterdir()) == []
 
 

@@ -291,3 +291,10 @@ def test_a_signal_ends_a_wait(queue, wait):
     """
     with python_process(source) as (_, line):
         assert line == "interrupted"
+
+
+@pytest.mark.parametrize("rows", [[], [[], []]])
+def test_lists_with_no_token_are_a_step(queue, rows):
+    QueueWriter(queue.key).send(rows, stop=True)
+    step = QueueReader(queue.key).receive(0)
+    assert (step.counts, step.stop) == ([0] * len(rows), True)

@@ -6,6 +6,10 @@
 #define TB_HEADER(ring) ((TB_GLOBAL volatile struct tb_ring_header*)(ring))
 #define TB_NO_PAYLOAD 0
 
+#ifndef tb_acquire
+#define tb_acquire tb_fence
+#endif
+
 // In shared memory. Thread 0 writes it, but any thread may report a fault.
 struct tb_sending {
   tb_u64 payload_at;
@@ -53,7 +57,7 @@ TB_FUNCTION bool tb_lock(TB_GLOBAL struct tb_device_cursor* state, tb_u64 patien
       if (tb_nanoseconds() - start > patience + 1000000000U) return false;
     }
   }
-  tb_fence();
+  tb_acquire();
   return true;
 }
 
@@ -104,55 +108,31 @@ TB_FUNCTION void tb_scan_counts(const struct tb_step_source* source, TB_LOCAL tb
   for (tb_u32 slot = first; slot < last; ++slot) starts[slot + 1] += through - own;
 }
 
-// A thread's first values, read before the counts are known, so that the two reads overlap.
-#define TB_EARLY_VALUES 2
-struct tb_early {
-  tb_i64 values[TB_EARLY_VALUES];
-};
-
-// `at` counts the column's values as if all were accepted.
-TB_FUNCTION tb_i64 tb_value_at(const struct tb_step_source* source, const struct tb_column* column,
-                               tb_u32 depth, tb_u32 at) {
-  return tb_column_at(column, at / depth / source->width, at / depth % source->width, at % depth);
-}
-
-TB_FUNCTION struct tb_early tb_read_early(const struct tb_step_source* source) {
-  struct tb_early early;
-  for (tb_u32 turn = 0; turn < TB_EARLY_VALUES; ++turn) {
-    const tb_u32 at = turn * tb_block_size(0) + tb_thread_index(0);
-    early.values[turn] = at < source->most.tokens ? tb_value_at(source, &source->tokens, 1, at) : 0;
-  }
-  return early;
-}
-
 // Neighbouring threads write neighbouring words, so the link carries few, full packets.
 TB_FUNCTION void tb_write_accepted(TB_GLOBAL tb_u8* to, const struct tb_step_source* source,
                                    const struct tb_column* column, tb_u32 depth,
-                                   const struct tb_early* early, TB_LOCAL const tb_u32* starts,
+                                   TB_LOCAL const tb_u32* starts,
                                    TB_LOCAL struct tb_sending* sending) {
-  tb_u32 turn = 0;
-  for (tb_u32 at = tb_thread_index(0); at < source->most.tokens * depth;
-       at += tb_block_size(0), ++turn) {
-    const tb_u32 place = at / depth % source->width, slot = at / depth / source->width;
+  for (tb_u32 at = tb_thread_index(0); at < source->most.tokens * depth; at += tb_block_size(0)) {
+    const tb_u32 rank = at % depth, place = at / depth % source->width;
+    const tb_u32 slot = at / depth / source->width;
     if (starts[slot] + place >= starts[slot + 1]) continue;
-    const tb_i64 value = !early || turn >= TB_EARLY_VALUES ? tb_value_at(source, column, depth, at)
-                         : turn == 0                       ? early->values[0]
-                                                           : early->values[1];
+    const tb_i64 value = tb_column_at(column, slot, place, rank);
     if (!tb_is_token(value)) tb_report(sending, TB_RING_BAD_TOKEN, slot, value);
-    if (to) ((TB_GLOBAL tb_i32*)to)[(starts[slot] + place) * depth + at % depth] = (tb_i32)value;
+    if (to) ((TB_GLOBAL tb_i32*)to)[(starts[slot] + place) * depth + rank] = (tb_i32)value;
   }
 }
 
 // With a null payload it only checks the values.
 TB_FUNCTION void tb_write_step(TB_GLOBAL tb_u8* payload, const struct tb_step_source* source,
-                               struct tb_step_header step, const struct tb_early* early,
-                               TB_LOCAL const tb_u32* starts, TB_LOCAL struct tb_sending* sending) {
+                               struct tb_step_header step, TB_LOCAL const tb_u32* starts,
+                               TB_LOCAL struct tb_sending* sending) {
   const struct tb_step_layout at = tb_lay_out_step(step);
 #define TB_PART(offset) (payload ? payload + offset : payload)
-  tb_write_accepted(TB_PART(at.tokens), source, &source->tokens, 1, early, starts, sending);
-  tb_write_accepted(TB_PART(at.top_tokens), source, &source->top_tokens, step.top_k, 0, starts,
+  tb_write_accepted(TB_PART(at.tokens), source, &source->tokens, 1, starts, sending);
+  tb_write_accepted(TB_PART(at.top_tokens), source, &source->top_tokens, step.top_k, starts,
                     sending);
-  tb_write_accepted(TB_PART(at.top_logprobs), source, &source->top_logprobs, step.top_k, 0, starts,
+  tb_write_accepted(TB_PART(at.top_logprobs), source, &source->top_logprobs, step.top_k, starts,
                     sending);
   // From the last thread down, which have had the fewest tokens.
   const tb_u32 last_first = tb_block_size(0) - 1 - tb_thread_index(0);
@@ -216,7 +196,6 @@ TB_KERNEL(tb_send_step, TB_GLOBAL tb_u8* ring, TB_GLOBAL struct tb_device_cursor
     sending.payload_at = TB_NO_PAYLOAD;
   }
   tb_barrier();
-  const struct tb_early early = tb_read_early(&request.source);
   if (leads) {
     locked = tb_lock(state, request.patience);
     cursor = state->cursor;
@@ -230,7 +209,7 @@ TB_KERNEL(tb_send_step, TB_GLOBAL tb_u8* ring, TB_GLOBAL struct tb_device_cursor
   struct tb_step_header step = request.source.most;
   step.tokens = starts[step.batch];
   TB_GLOBAL tb_u8* payload = sending.payload_at != TB_NO_PAYLOAD ? ring + sending.payload_at : 0;
-  tb_write_step(payload, &request.source, step, &early, starts, &sending);
+  tb_write_step(payload, &request.source, step, starts, &sending);
   tb_barrier();
   if (!leads) return;
 

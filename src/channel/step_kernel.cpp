@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/checked.hpp"
+#include "base/limits.hpp"
 #include "device/event.hpp"
 #include "device/own_kernel.hpp"
 #include "device/registry.hpp"
@@ -36,6 +37,14 @@ void check_device(const StepSource::Input& input, const Backend& backend) {
                         backend.name());
 }
 
+/// The kernel keeps a word for each slot in shared memory, beside a little of its own.
+void check_batch(std::uint64_t batch, const Backend& backend) {
+  const std::uint64_t most = (backend.properties().max_shared_bytes_per_block - kibibyte) / 4;
+  if (batch <= most) return;
+  fail<InvalidArgument>("the batch is {}, and {} can send {} slots at most; send it in parts",
+                        batch, backend.name(), most);
+}
+
 /// Enough threads for a token each, up to the limit.
 std::int64_t block_for(const kernels::tb_step_header& most, const LoadedKernel& kernel) {
   const std::int64_t warp = kernel.backend().properties().warp_width;
@@ -56,6 +65,7 @@ StepKernel::StepKernel(std::shared_ptr<DeviceCursor> cursor, const kernels::tb_r
 
 void StepKernel::queue(const StepSource& source, Duration timeout, void* stream) {
   for (const StepSource::Input& input : source.inputs()) check_device(input, backend_);
+  check_batch(source.columns().most.batch, backend_);
   if (is_capturing(backend_, stream)) prepare_for_replay(source);
   for (const StepSource::Input& input : source.inputs()) {
     View::of(*input.tensor).storage->order_before(stream);

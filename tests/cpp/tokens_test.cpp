@@ -180,6 +180,15 @@ TEST_P(Tokens, FromTheHostAndTheDeviceKeepOneOrderAndWakeAPoller) {
   }
 }
 
+TEST(TokenWriters, RefuseABatchThatADevicesSharedMemoryCannotHold) {
+  const PrivateBus bus;
+  const auto writer = bus.token_writer("t", {.max_batch = 20000, .max_tokens = 1});
+  EXPECT_ERROR(tb::InvalidArgument, "12032 slots",
+               writer.send(tb::empty({12033}, tb::int32, "sim:0")));
+  writer.send(tensor_of<int>(Values(12032, 7), {12032}, "sim:0"));
+  EXPECT_EQ(as_values(bus.token_reader("t").receive(20s).tokens()), Values(12032, 7));
+}
+
 TEST(TokenWriters, DoNothingWhenDisabled) {
   const PrivateBus bus;
   const auto writer = bus.token_writer("t", {.enabled = false});

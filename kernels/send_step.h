@@ -6,10 +6,6 @@
 #define TB_HEADER(ring) ((TB_GLOBAL volatile struct tb_ring_header*)(ring))
 #define TB_NO_PAYLOAD 0
 
-#ifndef tb_acquire
-#define tb_acquire tb_fence
-#endif
-
 // In shared memory. Thread 0 writes it, but any thread may report a fault.
 struct tb_sending {
   tb_u64 payload_at;
@@ -57,7 +53,7 @@ TB_FUNCTION bool tb_lock(TB_GLOBAL struct tb_device_cursor* state, tb_u64 patien
       if (tb_nanoseconds() - start > patience + 1000000000U) return false;
     }
   }
-  tb_acquire();
+  tb_fence();
   return true;
 }
 

@@ -13,10 +13,6 @@ TB_FUNCTION void tb_fence_system() {
 #endif
 }
 
-#if __CUDA_ARCH__ >= 700
-#define tb_acquire() asm volatile("fence.acq_rel.gpu;" ::: "memory")
-#endif
-
 TB_FUNCTION tb_u64 tb_nanoseconds() {
   tb_u64 now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));

@@ -14,7 +14,6 @@ namespace {
 using kernels::tb_step_source;
 
 constexpr Duration longest_wait = std::chrono::seconds(10);
-constexpr std::uint32_t most_threads = 1024;
 /// A stage is a flag, and then counts, ids, states and stop as 64-bit words.
 constexpr std::int64_t stage_header_bytes = 64;
 
@@ -50,7 +49,7 @@ std::int64_t block_for(const kernels::tb_step_header& most, const LoadedKernel& 
   const std::int64_t warp = kernel.backend().properties().warp_width;
   const std::int64_t words = std::int64_t{most.tokens} * std::max(most.top_k, 1U);
   const std::int64_t wanted = divide_up(std::max<std::int64_t>(words, most.batch), warp) + 1;
-  return std::min(wanted, std::min(kernel.max_threads_per_block(), most_threads) / warp) * warp;
+  return std::min(wanted, kernel.max_threads_per_block() / warp) * warp;
 }
 
 }  // namespace

@@ -49,6 +49,7 @@ test_asan() {
   build_variant build-asan -DTENSORBUS_SANITIZE=address,undefined
   # CUDA maps memory in the range that AddressSanitizer otherwise protects.
   ASAN_OPTIONS=protect_shadow_gap=0:${ASAN_OPTIONS:-} \
+    LSAN_OPTIONS=suppressions=$root/tools/foreign_leaks.txt:${LSAN_OPTIONS:-} \
     UBSAN_OPTIONS=print_stacktrace=1:${UBSAN_OPTIONS:-} run_sanitized build-asan "$@"
 }
 

@@ -56,7 +56,8 @@ void evict_oldest(const fs::path& folder) {
   std::ranges::sort(entries, std::greater{});
   std::uintmax_t total = 0;
   for (const auto& [time, bytes, path] : entries) {
-    if ((total += bytes) > most_bytes) ::unlink(path.c_str());
+    total += bytes;
+    if (total > most_bytes) ::unlink(path.c_str());
   }
 }
 

@@ -43,7 +43,7 @@ class Tokens : public OnDevice {
 
   /// Either width, and perhaps transposed in memory.
   tb::Tensor in_any_form(const Values& values, const tb::Shape& shape, bool wide) {
-    const tb::Tensor plain = wide ? ints(values, shape) : tensor_of<int>(values, shape, device());
+    tb::Tensor plain = wide ? ints(values, shape) : tensor_of<int>(values, shape, device());
     if (shape.size() != 2 || random() % 3 != 0) return plain;
     return plain.permute({1, 0}).copy_to(device()).permute({1, 0});
   }

@@ -79,7 +79,8 @@ test_arm64() {
     cmake --build "$gtest" --parallel "$jobs" --target install >/dev/null
   fi
   # Only fmt's headers are used, so this machine's copy serves.
-  build_variant build-arm64 "${toolchain[@]}" -DGTest_DIR="$gtest/installed/lib/cmake/GTest" \
+  build_variant build-arm64 "${toolchain[@]}" \
+    -Dgoogletest_DIR="$gtest/installed/lib/cmake/GTest" \
     -Dfmt_DIR="/usr/lib/$(uname -m)-linux-gnu/cmake/fmt"
   wrap_in_emulator "$root/build-arm64/lib/tensorbus/keeper"
   wrap_in_emulator "$root/build-arm64/bin/tensorbus_tests"

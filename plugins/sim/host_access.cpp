@@ -24,7 +24,8 @@ void register_host(std::int32_t device, void* address, std::uint64_t bytes, void
   Pages pages = map_pages(bytes, PROT_NONE);
   // With an old size of zero, this makes a second mapping of shared memory.
   *on_device = ::mremap(address, 0, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, pages.get());
-  if (*on_device == MAP_FAILED) fail_system("map the host's memory");
+  // QEMU's user mode cannot. Kernels then use the host's own address, as most GPUs do.
+  if (*on_device == MAP_FAILED) *on_device = address;
   registered.by_host_address.emplace(address, std::move(pages));
 }
 

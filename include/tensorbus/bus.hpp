@@ -9,6 +9,7 @@
 #include <string_view>
 #include <tensorbus/api.hpp>
 #include <tensorbus/channel.hpp>
+#include <tensorbus/group.hpp>
 #include <tensorbus/snapshot.hpp>
 #include <tensorbus/tokens.hpp>
 #include <tensorbus/wait.hpp>
@@ -122,6 +123,13 @@ class TB_API Bus {
                                          const TokenWriterOptions& options = {}) const;
   [[nodiscard]] TokenReader token_reader(std::string_view name,
                                          const ReaderOptions& options = {}) const;
+
+  /// Waits until all ranks have joined. The group then needs nothing of this Bus or its keeper. Its
+  /// name is apart from those of snapshots and channels, and free again once any rank is gone.
+  [[nodiscard]] Group join(std::string_view name, int rank, int size,
+                           const JoinOptions& options = {}) const;
+  [[nodiscard]] Group join(const UniqueId& id, int rank, int size,
+                           const JoinOptions& options = {}) const;
 
   [[nodiscard]] std::vector<Listing> list() const;
   [[nodiscard]] Description describe(std::string_view name) const;

@@ -9,6 +9,7 @@
 #include <tensorbus/dtype.hpp>
 #include <tensorbus/error.hpp>
 #include <tensorbus/fastdeploy.hpp>
+#include <tensorbus/group.hpp>
 #include <tensorbus/kernel.hpp>
 #include <tensorbus/snapshot.hpp>
 #include <tensorbus/tensor.hpp>

@@ -24,6 +24,7 @@ inline constexpr std::int64_t channel_messages = 65536;
 inline constexpr std::int64_t channel_readers = 256;
 inline constexpr std::int64_t step_batch = 65536;
 inline constexpr std::int64_t step_tokens = 4096;
+inline constexpr int group_ranks = 1024;
 
 }  // namespace limits
 

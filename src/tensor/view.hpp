@@ -20,6 +20,8 @@ struct Storage {
   std::shared_ptr<const void> owner{};
   /// The work that produces the contents, if any was queued when they were handed over.
   std::shared_ptr<const Event> ready{};
+  /// The owner is a group's region, which spares the group a search by address.
+  bool owned_by_region = false;
 
   /// Makes a stream of this device wait for `ready`.
   void order_before(void* stream) const;

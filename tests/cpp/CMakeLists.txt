@@ -7,9 +7,9 @@ set(BUILD_GMOCK OFF)
 set(INSTALL_GTEST OFF)
 FetchContent_MakeAvailable(googletest)
 
-add_executable(tensorbus_tests
-  bus_test.cpp channel_test.cpp copy_test.cpp device_test.cpp dlpack_test.cpp internals_test.cpp kernel_test.cpp main.cpp
-  support.cpp tensor_test.cpp token_queue_test.cpp tokens_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+list(REMOVE_ITEM sources cuda_test.cpp gpu_compiler_test.cpp)
+add_executable(tensorbus_tests ${sources})
 # The shared library comes first, so the public API is tested as users get it. The archive supplies
 # only the internals that it hides.
 target_link_libraries(tensorbus_tests PRIVATE

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+namespace tensorbus::group {
+
+/// What a launcher tells each process that it starts.
+struct Launch {
+  /// The same on every rank of this run, and on no rank of another. A valid name.
+  std::string job;
+  int rank = 0;
+  int size = 0;
+};
+
+/// Reads the environment. Throws if no launcher started this process, if what it says is malformed,
+/// or if the ranks are on several hosts.
+[[nodiscard]] Launch find_launch();
+
+}  // namespace tensorbus::group

@@ -46,7 +46,7 @@ Duration polling_pause(Duration waited) noexcept {
 
 void Backoff::pause() {
   const auto now = Deadline::Clock::now();
-  if (now - start_ < 200us) {
+  if (now - start_ < pace_.yield_for) {
     std::this_thread::yield();
     return;
   }
@@ -54,7 +54,7 @@ void Backoff::pause() {
     checked_ = now;
     check_interrupt();
   }
-  std::this_thread::sleep_for(std::min<Duration>((now - start_) / 10, 10ms));
+  std::this_thread::sleep_for(std::min<Duration>((now - start_) * pace_.share, pace_.longest));
 }
 
 }  // namespace tensorbus

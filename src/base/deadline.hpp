@@ -12,6 +12,10 @@ class Deadline {
 
   /// Throws for a timeout that is negative or not a number.
   [[nodiscard]] static Deadline after(Duration timeout);
+  /// Throws as after() does, without reading the clock.
+  static void check(Duration timeout) {
+    if (!(timeout >= Duration::zero())) static_cast<void>(after(timeout));
+  }
   [[nodiscard]] static Deadline never() noexcept { return Deadline(Clock::time_point::max()); }
 
   [[nodiscard]] bool expired() const noexcept { return Clock::now() >= when_; }
@@ -39,12 +43,23 @@ void check_interrupt();
 /// and in the end takes well under 1% of a core.
 [[nodiscard]] Duration polling_pause(Duration waited) noexcept;
 
-/// Paces a loop that polls: it spins briefly, then sleeps for a tenth of the time waited so far.
+struct Pace {
+  Duration yield_for = std::chrono::microseconds(200);
+  /// A sleep is this share of the time waited so far, up to the longest.
+  double share = 0.1;
+  Duration longest = std::chrono::milliseconds(10);
+};
+
+/// Paces a loop that polls: it yields the processor at first, and then sleeps.
 class Backoff {
  public:
+  Backoff() = default;
+  explicit Backoff(Pace pace) noexcept : pace_(pace) {}
+
   void pause();
 
  private:
+  Pace pace_;
   Deadline::Clock::time_point start_ = Deadline::Clock::now();
   Deadline::Clock::time_point checked_ = start_;
 };

@@ -41,18 +41,13 @@ Receiver::Receiver(std::string name, Attachment attachment)
       ring_(*attached_.ring),
       next_(attached_.seat->consumed()) {}
 
-void Receiver::check_process() const {
-  if (birthplace_.is_this_process()) return;
-  fail<Closed>("it belongs to the process that forked this one");
-}
-
 bool Receiver::has_ended() const noexcept {
   return ring_.ending() != TB_RING_OPEN || attached_.writer->state() != sync::Life::alive;
 }
 
 bool Receiver::receive(Delivery& delivery, Duration timeout) {
-  check_process();
-  if (!(timeout >= Duration::zero())) static_cast<void>(Deadline::after(timeout));
+  birthplace_.check();
+  Deadline::check(timeout);
   const Turn turn(*this, timeout);
   if (closed_) fail<Closed>("the reader is closed");
   if (!turn && interruption_.is_on_this_thread()) {
@@ -191,7 +186,7 @@ void Receiver::fail_timed_out() {
 }
 
 int Receiver::descriptor() {
-  check_process();
+  birthplace_.check();
   if (!polled_.exchange(true)) {
     // If another thread is receiving, it sees the flag, or else this rings once for nothing.
     const Turn turn(*this, Duration::zero());
@@ -205,7 +200,7 @@ int Receiver::descriptor() {
 }
 
 std::uint64_t Receiver::dropped() const {
-  check_process();
+  birthplace_.check();
   return ring_.dropped();
 }
 

@@ -43,7 +43,6 @@ class Receiver : Immovable {
  private:
   class Turn;
 
-  void check_process() const;
   [[nodiscard]] bool has_message() const noexcept { return ring_.is_announced(next_.load()); }
   [[nodiscard]] bool has_ended() const noexcept;
   void take(Delivery& delivery);

@@ -23,13 +23,8 @@ Sender::~Sender() {
   if (device_) static_cast<void>(outlive_device_work(device_->backend(), device_));
 }
 
-void Sender::check_process() const {
-  if (birthplace_.is_this_process()) return;
-  fail<Closed>("it belongs to the process that forked this one");
-}
-
 const Ring& Sender::ring() const {
-  check_process();
+  birthplace_.check();
   return ring_;
 }
 
@@ -174,7 +169,7 @@ void Sender::abort() noexcept try {
 }
 
 Sender::Turn::Turn(Sender& sender, Duration timeout) : sender_(sender) {
-  if (!(timeout >= Duration::zero())) static_cast<void>(Deadline::after(timeout));
+  Deadline::check(timeout);
   sender.check();
   timeout_ = sender.wait_for_turn(timeout);
 }

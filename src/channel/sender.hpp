@@ -63,7 +63,6 @@ class Sender : Immovable {
  private:
   enum class Use : std::uint8_t { free, sending, lent, ended };
 
-  void check_process() const;
   [[nodiscard]] bool try_take_turn();
   /// Gives what is left of the timeout.
   [[nodiscard]] Duration wait_for_turn(Duration timeout);

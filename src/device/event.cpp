@@ -71,19 +71,7 @@ bool Event::done() const {
 
 // Closer than a Backoff, which would add up to a tenth to the time of the device's work.
 void Event::wait() const {
-  const auto start = Deadline::Clock::now();
-  for (auto checked = start; !done();) {
-    const auto now = Deadline::Clock::now();
-    if (now - checked >= interrupt_period) {
-      checked = now;
-      check_interrupt();
-    }
-    if (now - start < 1ms) {
-      std::this_thread::yield();
-    } else {
-      std::this_thread::sleep_for(std::min<Duration>((now - start) / 100, 1ms));
-    }
-  }
+  for (Backoff backoff({.yield_for = 1ms, .share = 0.01, .longest = 1ms}); !done();) backoff.pause();
 }
 
 void Event::make_wait(void* stream) const {

@@ -38,8 +38,7 @@ Client::Client(std::filesystem::path directory, Duration connect_timeout)
 }
 
 void Client::check_open() const {
-  if (!birthplace_.is_this_process())
-    fail<Closed>("it belongs to the process that forked this one");
+  birthplace_.check();
   if (closed_) fail<Closed>("the Bus is closed");
 }
 

@@ -38,6 +38,10 @@ void check_owner(const struct stat& status) {
       status.st_uid, ::geteuid());
 }
 
+std::int64_t byte_of(std::string_view name) {
+  return static_cast<std::int64_t>(fingerprint(name) >> 2U);
+}
+
 }  // namespace
 
 fs::path resolve_directory(const fs::path& path) {
@@ -87,11 +91,18 @@ os::Descriptor Directory::duplicate() const {
   return {::fcntl(descriptor_.get(), F_DUPFD_CLOEXEC, 0), "cannot duplicate a descriptor"};
 }
 
+os::Descriptor Directory::open_claims() const {
+  return os::reopen(os::open_file(file("claims"), O_RDWR | O_CREAT).get(), O_RDWR);
+}
+
 os::Descriptor Directory::try_claim(std::string_view name) const {
-  os::Descriptor claims = os::reopen(os::open_file(file("claims"), O_RDWR | O_CREAT).get(), O_RDWR);
-  const auto offset = static_cast<std::int64_t>(fingerprint(name) >> 2U);
-  if (!os::try_lock_byte(claims.get(), offset, os::LockMode::exclusive)) claims.close();
+  os::Descriptor claims = open_claims();
+  if (!os::try_lock_byte(claims.get(), byte_of(name), os::LockMode::exclusive)) claims.close();
   return claims;
+}
+
+bool Directory::is_claimed(std::string_view name) const {
+  return os::is_byte_locked(open_claims().get(), byte_of(name));
 }
 
 }  // namespace keeper

@@ -36,8 +36,11 @@ class Directory {
   /// The right to make a name, held until the result is closed or its process dies. Closed if
   /// someone else has it. It does not involve the keeper, and so outlives it.
   [[nodiscard]] os::Descriptor try_claim(std::string_view name) const;
+  [[nodiscard]] bool is_claimed(std::string_view name) const;
 
  private:
+  [[nodiscard]] os::Descriptor open_claims() const;
+
   os::Descriptor descriptor_;
 };
 

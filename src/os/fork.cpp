@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "base/error.hpp"
 #include "os/descriptor.hpp"
 
 namespace tensorbus::os {
@@ -39,6 +40,10 @@ Birthplace::Birthplace() noexcept : forks_(fork_count.load(std::memory_order_rel
 
 bool Birthplace::is_this_process() const noexcept {
   return forks_ == fork_count.load(std::memory_order_relaxed);
+}
+
+void Birthplace::check() const {
+  if (!is_this_process()) fail<Closed>("it belongs to the process that forked this one");
 }
 
 }  // namespace tensorbus::os

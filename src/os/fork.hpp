@@ -22,6 +22,8 @@ class Birthplace {
   Birthplace() noexcept;
   /// False in a forked child.
   [[nodiscard]] bool is_this_process() const noexcept;
+  /// Throws Closed in a forked child.
+  void check() const;
 
  private:
   std::uint32_t forks_;

@@ -137,4 +137,13 @@ Pipe create_pipe() {
   return {Descriptor(ends[0], {}), Descriptor(ends[1], {})};
 }
 
+Pipe create_socket_pair() {
+  std::array<int, 2> ends{};
+  const ProcessLock lock;
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends.data()) != 0) {
+    fail_system("socketpair");
+  }
+  return {Descriptor(ends[0], {}), Descriptor(ends[1], {})};
+}
+
 }  // namespace tensorbus::os

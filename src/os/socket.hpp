@@ -45,5 +45,7 @@ struct Pipe {
 };
 
 [[nodiscard]] Pipe create_pipe();
+/// A pipe that carries descriptors.
+[[nodiscard]] Pipe create_socket_pair();
 
 }  // namespace tensorbus::os

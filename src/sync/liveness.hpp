@@ -17,10 +17,18 @@ namespace tensorbus::sync {
 enum class Life : std::uint8_t { alive, closed, ended };
 
 struct LivenessPage {
-  /// Written by the owner's Bus::close(). Release: "closed".
+  /// Written by the owner's close(). Release: "closed".
   std::atomic<std::uint32_t> closed;
   /// Held by the owner's background thread. Peers only read its futex word.
   alignas(64) pthread_mutex_t held;
+
+  /// The owner is alive from hold() until release() or the end of the thread, which calls both.
+  void hold() noexcept;
+  void release() noexcept;
+  void close() noexcept { closed.store(1, std::memory_order_release); }
+
+  [[nodiscard]] Life state() const noexcept;
+  [[nodiscard]] const std::uint32_t& word() const noexcept;
 };
 
 /// The owner's side.
@@ -28,10 +36,9 @@ class Heartbeat : Immovable {
  public:
   Heartbeat();
 
-  /// The owner is alive from start() until stop() or the end of the thread. One thread calls both.
-  void start() noexcept;
-  void stop() noexcept;
-  void close() noexcept;
+  void start() noexcept { page_->hold(); }
+  void stop() noexcept { page_->release(); }
+  void close() noexcept { page_->close(); }
 
   [[nodiscard]] const os::SharedDescriptor& descriptor() const noexcept { return file_; }
 
@@ -46,14 +53,16 @@ class Liveness : Immovable {
  public:
   explicit Liveness(os::SharedDescriptor file);
 
-  [[nodiscard]] Life state() const noexcept;
+  [[nodiscard]] Life state() const noexcept { return page().state(); }
   /// Returns when the owner ends, and may return before.
   void sleep_while_alive(Duration longest) const noexcept;
   void wake_sleepers() const noexcept;
   [[nodiscard]] const os::SharedDescriptor& descriptor() const noexcept { return file_; }
 
  private:
-  [[nodiscard]] const std::uint32_t& word() const noexcept;
+  [[nodiscard]] const LivenessPage& page() const noexcept {
+    return *static_cast<const LivenessPage*>(mapping_.address());
+  }
 
   os::SharedDescriptor file_;
   os::Mapping mapping_;

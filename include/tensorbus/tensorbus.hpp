@@ -11,6 +11,8 @@
 #include <tensorbus/fastdeploy.hpp>
 #include <tensorbus/group.hpp>
 #include <tensorbus/kernel.hpp>
+#include <tensorbus/layout.hpp>
+#include <tensorbus/plan.hpp>
 #include <tensorbus/snapshot.hpp>
 #include <tensorbus/tensor.hpp>
 #include <tensorbus/token_queue.hpp>

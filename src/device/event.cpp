@@ -71,7 +71,8 @@ bool Event::done() const {
 
 // Closer than a Backoff, which would add up to a tenth to the time of the device's work.
 void Event::wait() const {
-  for (Backoff backoff({.yield_for = 1ms, .share = 0.01, .longest = 1ms}); !done();) backoff.pause();
+  for (Backoff backoff({.yield_for = 1ms, .share = 0.01, .longest = 1ms}); !done();)
+    backoff.pause();
 }
 
 void Event::make_wait(void* stream) const {

@@ -5,17 +5,9 @@
 #include <optional>
 #include <vector>
 
-#include "device/backend.hpp"
-#include "shape/geometry.hpp"
+#include "memory/location.hpp"
 
 namespace tensorbus {
-
-struct Place {
-  Backend* backend = nullptr;
-  std::byte* address = nullptr;
-  /// Host memory that a device can reach with no staging.
-  bool pinned = false;
-};
 
 /// Between two of the kernels' TB_FORMAT_ values.
 struct Conversion {

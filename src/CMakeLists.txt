@@ -1,6 +1,19 @@
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/keeper/main.cpp)
 
+# One source at each width of vector. A fused multiply-add would make their results differ.
+set(wide_vectors ${CMAKE_CURRENT_SOURCE_DIR}/memory/vectors_avx2.cpp
+  ${CMAKE_CURRENT_SOURCE_DIR}/memory/vectors_avx512.cpp)
+set_property(SOURCE memory/vectors_baseline.cpp ${wide_vectors}
+  PROPERTY COMPILE_OPTIONS -ffp-contract=off)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set_property(SOURCE ${wide_vectors} APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mf16c)
+  set_property(SOURCE memory/vectors_avx512.cpp
+    APPEND PROPERTY COMPILE_OPTIONS -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+else()
+  list(REMOVE_ITEM sources ${wide_vectors})
+endif()
+
 # Compiled once, for the shared library, the keeper and the tests of internals.
 add_library(tensorbus_core STATIC ${sources})
 embed_text(tensorbus_core tensorbus::kernels dialect_source

@@ -7,44 +7,14 @@
 
 #include "base/limits.hpp"
 #include "memory/dialect.hpp"
+#include "memory/vectors.hpp"
 #include "os/threads.hpp"
-
-#ifdef __x86_64__
-#include <emmintrin.h>
-#endif
 
 namespace tensorbus {
 namespace {
 
 /// Above this a copy would only push everything else out of the cache.
 constexpr std::int64_t uncached_bytes = 32 * mebibyte;
-
-/// memcpy with stores that bypass the cache, and so need not read the destination first. The C
-/// library does that too, but only when one call is huge, and a model is many tensors.
-void copy_uncached(std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
-#ifdef __x86_64__
-  constexpr std::size_t line = 64;
-  constexpr std::size_t page = 4096;
-  constexpr std::size_t block = 4 * page;  // four pages at once keep more prefetchers busy
-  const std::size_t head = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % line);
-  std::memcpy(to, from, head);
-  to += head, from += head, bytes -= head;
-  for (; bytes >= block; to += block, from += block, bytes -= block) {
-    for (std::size_t column = 0; column < page; column += line) {
-      for (std::size_t at = column; at < block; at += page) {
-        const auto* source = reinterpret_cast<const __m128i_u*>(from + at);
-        auto* destination = reinterpret_cast<__m128i*>(to + at);
-        __builtin_prefetch(from + at + 2 * line);
-        for (int part = 0; part < 4; ++part) {
-          _mm_stream_si128(destination + part, _mm_loadu_si128(source + part));
-        }
-      }
-    }
-  }
-  _mm_sfence();
-#endif
-  std::memcpy(to, from, bytes);
-}
 
 template <std::uint32_t Format>
 using Bits = std::conditional_t<Format == TB_FORMAT_FLOAT32, std::uint32_t, std::uint16_t>;
@@ -110,10 +80,10 @@ void copy_piece(const Transfer& transfer, bool uncached) {
   const auto each_run = [&](auto move) {
     walk(transfer.axes, transfer.destination.address, transfer.source.address, move);
   };
-  const auto each_run_with = [&](auto function) {
-    each_run([=](std::byte* to, const std::byte* from) { function(to, from, run); });
-  };
-  if (transfer.conversion) return each_run_with(converter(*transfer.conversion));
+  if (transfer.conversion) {
+    const auto convert = converter(*transfer.conversion);
+    return each_run([=](std::byte* to, const std::byte* from) { convert(to, from, run); });
+  }
   switch (run) {
     case 0: return;
     case 1: return each_run(move_fixed<1>);
@@ -122,8 +92,10 @@ void copy_piece(const Transfer& transfer, bool uncached) {
     case 8: return each_run(move_fixed<8>);
     default: break;
   }
-  if (uncached && run >= 32 * kibibyte) return each_run_with(copy_uncached);
-  each_run([=](std::byte* to, const std::byte* from) { std::memcpy(to, from, run); });
+  const Stores stores = uncached && run >= 32 * kibibyte ? Stores::streaming : Stores::cached;
+  each_run([stores, bytes = transfer.run](std::byte* to, const std::byte* from) {
+    copy_bytes(to, from, bytes, stores);
+  });
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ enum class Stores : std::uint8_t { cached, streaming };
 
 struct Operands {
   std::span<std::byte* const> destinations;
-  /// At least one.
+  /// At least one, and at most 65,536.
   std::span<const std::byte* const> sources;
   std::int64_t count = 0;
   Stores stores = Stores::cached;
@@ -23,7 +23,7 @@ struct Operands {
 /// Folds the sources from first to last, and writes the result to each destination. A destination
 /// may be one of the sources, but may not overlap it otherwise. Nothing need be aligned. An
 /// element's bits depend only on its sources: not on its place in the run, the processor, or the
-/// thread's floating-point mode.
+/// thread's floating-point mode. A NaN loses its payload.
 using Reducer = void (*)(const Operands& operands) noexcept;
 
 /// Throws InvalidArgument, with the remedy, if the dtype does not have the operation.

@@ -1,0 +1,16 @@
+#include "base/error.hpp"
+#include "bus/state.hpp"
+#include "group/join.hpp"
+
+namespace tensorbus {
+
+Group Bus::join(std::string_view name, int rank, int size, const JoinOptions& options) const {
+  in_context("join", name, [&] { static_cast<void>(state_->session()); });
+  return group::join(directory(), name, rank, size, options.timeout);
+}
+
+Group Bus::join(const UniqueId& id, int rank, int size, const JoinOptions& options) const {
+  return join(group::name_of(id), rank, size, options);
+}
+
+}  // namespace tensorbus

@@ -1,0 +1,125 @@
+// The host's side of a meeting. It never blocks on one guest.
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <list>
+
+#include "group/meeting.hpp"
+#include "os/socket.hpp"
+
+namespace tensorbus::group {
+namespace {
+
+using keeper::Connection;
+using keeper::Frame;
+
+struct Guest {
+  Connection connection;
+  std::optional<int> rank{};
+  bool seated = false;
+};
+
+class Door {
+ public:
+  Door(int listener, const Arrival& own, const Frame& admission) noexcept
+      : listener_(listener), own_(own), admission_(admission) {}
+
+  [[nodiscard]] bool is_full() const {
+    return std::ranges::count_if(guests_, &Guest::seated) == own_.size - 1;
+  }
+
+  void serve(Duration longest) {
+    sleep(longest);
+    // Those who have gone are dropped first, so that their ranks are free for those who come.
+    std::erase_if(guests_, [this](Guest& guest) { return !attend(guest); });
+    while (os::Descriptor socket = os::accept_from(listener_)) {
+      if (os::peer_user(socket.get()) != ::geteuid()) continue;
+      guests_.push_back({{std::move(socket), largest_message}});
+    }
+  }
+
+  [[nodiscard]] std::vector<Connection> take_seated() {
+    std::vector<Connection> seated;
+    for (Guest& guest : guests_) {
+      if (guest.seated) seated.push_back(std::move(guest.connection));
+    }
+    return seated;
+  }
+
+ private:
+  void sleep(Duration longest) const {
+    std::vector<pollfd> watched{{listener_, POLLIN, 0}};
+    for (const Guest& guest : guests_) watched.push_back({guest.connection.socket(), POLLIN, 0});
+    const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(longest).count();
+    ::poll(watched.data(), watched.size(), static_cast<int>(milliseconds));
+  }
+
+  /// False if the guest has gone, or has been turned away.
+  bool attend(Guest& guest) try {
+    while (const std::optional<Frame> frame = guest.connection.receive()) {
+      if (guest.rank) {
+        frame->expect(Seated::kind);
+        guest.seated = true;
+      } else if (!answer(guest, *frame)) {
+        return false;
+      }
+    }
+    return true;
+  } catch (const PeerDied&) {
+    return false;
+  } catch (const Corrupt&) {
+    return false;
+  }
+
+  bool answer(Guest& guest, const Frame& arrival) {
+    try {
+      guest.rank = check(arrival);
+      guest.connection.queue(admission_);
+    } catch (const Error& error) {
+      guest.connection.queue(Frame::of(keeper::Failure{error.kind(), error.what()}));
+    }
+    return guest.connection.flush() && guest.rank;
+  }
+
+  [[nodiscard]] int check(const Frame& frame) const {
+    if (const auto format = decode<std::uint32_t>(frame.body); format != format_version) {
+      fail<Unsupported>("its ranks use format {} and this one {}; use one release of tensorbus",
+                        format_version, format);
+    }
+    const auto arrival = frame.as<Arrival>();
+    if (arrival.name != own_.name) {
+      fail<AlreadyExists>("the group {} is forming in the same place; try again", quote(own_.name));
+    }
+    if (arrival.size != own_.size) {
+      fail<InvalidArgument>("rank {} gave its size as {}, and rank {} as {}", own_.rank, own_.size,
+                            arrival.rank, arrival.size);
+    }
+    if (arrival.rank < 0 || arrival.rank >= own_.size) fail<Corrupt>("its rank is out of range");
+    const auto has_it = [&](const Guest& guest) { return guest.rank == arrival.rank; };
+    if (arrival.rank == own_.rank || std::ranges::any_of(guests_, has_it)) {
+      fail<AlreadyExists>("rank {} has already joined; give each its own rank", arrival.rank);
+    }
+    return arrival.rank;
+  }
+
+  int listener_;
+  const Arrival& own_;
+  const Frame& admission_;
+  std::list<Guest> guests_;
+};
+
+}  // namespace
+
+std::optional<std::vector<Connection>> admit_guests(int listener, const Arrival& own,
+                                                    const Frame& admission, Deadline deadline) {
+  Door door(listener, own, admission);
+  while (!door.is_full()) {
+    if (deadline.expired()) return std::nullopt;
+    check_interrupt();
+    door.serve(std::min<Duration>(deadline.remaining(), interrupt_period));
+  }
+  return door.take_seated();
+}
+
+}  // namespace tensorbus::group

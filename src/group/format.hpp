@@ -1,0 +1,109 @@
+// What the ranks of a group share. All of it starts as zeros, and a page is only made when touched.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/limits.hpp"
+#include "group/signature.hpp"
+#include "sync/bell.hpp"
+#include "sync/liveness.hpp"
+
+namespace tensorbus::group {
+
+/// Covers this file, the signature, and the messages of a join.
+inline constexpr std::uint32_t format_version = 1;
+
+/// One for each rank of the whole group. Only that rank writes it, but anyone rings its bell.
+struct Seat {
+  sync::LivenessPage life;
+  /// Set for good once some process has had this rank. Release: "taken".
+  std::atomic<std::uint32_t> taken;
+  /// The cores that it may run on, a bit each.
+  std::array<std::uint64_t, 16> cores;
+  /// For its waits on signals and messages.
+  sync::Bell bell;
+  /// Zero unless it sleeps in a wait: then the wait's number, and below it 32 bits of vain looks.
+  std::atomic<std::uint64_t> stall;
+};
+
+enum class Cause : std::uint16_t { none, died, left, aborted, timed_out, gave_up, mismatched };
+
+struct alignas(8) Failure {
+  Cause cause = Cause::none;
+  /// Ranks of the whole group.
+  std::uint16_t rank = 0;
+  /// The other rank concerned, or the status of an abort.
+  std::int32_t detail = 0;
+};
+
+/// The whole group's memory starts with this, and the seats follow.
+struct alignas(128) WorldHeader {
+  /// Written once, by whoever first sees a failure.
+  std::atomic<Failure> failure;
+};
+
+/// A team's memory starts with this. Two slots for each rank follow, then a pipe for each pair.
+struct TeamHeader {
+  /// For waits in collectives.
+  sync::Bell bell;
+  /// Each is set by its rank. Release: "left".
+  std::array<std::atomic<std::uint8_t>, limits::group_ranks> left;
+};
+
+/// What a rank says in one step of a collective. It uses its two slots in turn: once all have
+/// posted a step, all have finished reading the one before.
+struct alignas(64) Slot {
+  static constexpr std::int64_t bulk_bytes = 256 * kibibyte;
+
+  /// Steps count from 1. Release: "posted".
+  std::atomic<std::uint64_t> step;
+  Signature signature;
+  /// A short note shares the step's cache line, and a longer one runs on into the bulk.
+  std::array<std::byte, 40> note;
+  /// The excess keeps the ranks' first lines out of one cache set.
+  std::array<std::byte, bulk_bytes + 320> bulk;
+};
+
+/// Where a tensor lies in symmetric memory. Region 0 is ordinary memory.
+struct Location {
+  std::uint64_t region = 0;
+  std::int64_t offset = 0;
+};
+
+/// Starts each message in a pipe. If it gives a location, the receiver answers before any bytes.
+struct Envelope {
+  Signature signature;
+  Location location;
+};
+
+/// A ring of bytes from one rank to another. Positions count all the bytes that ever passed.
+struct Pipe {
+  static constexpr std::int64_t capacity = 128 * kibibyte;
+
+  /// Written by the sender. Release: "written".
+  alignas(128) std::atomic<std::int64_t> written;
+  /// Written by the receiver. Release: "read".
+  alignas(128) std::atomic<std::int64_t> read;
+  /// Written by the receiver: the end of the last envelope whose location it copied from.
+  std::atomic<std::int64_t> fetched;
+  alignas(128) std::array<std::byte, capacity> bytes;
+};
+
+static_assert(sizeof(Seat) == 640 && sizeof(WorldHeader) == 128 && sizeof(TeamHeader) == 1152);
+static_assert(offsetof(Slot, bulk) == 64 && sizeof(Slot) % 128 == 0);
+static_assert(sizeof(Envelope) == 32 && offsetof(Pipe, bytes) == 256);
+static_assert(std::atomic<Failure>::is_always_lock_free);
+
+[[nodiscard]] constexpr std::int64_t world_bytes(std::size_t size) noexcept {
+  return static_cast<std::int64_t>(sizeof(WorldHeader) + size * sizeof(Seat));
+}
+
+[[nodiscard]] constexpr std::int64_t team_bytes(std::size_t size) noexcept {
+  return static_cast<std::int64_t>(sizeof(TeamHeader) + 2 * size * sizeof(Slot) +
+                                   size * size * sizeof(Pipe));
+}
+
+}  // namespace tensorbus::group

@@ -1,0 +1,52 @@
+// Group's queries, its barrier, and its endings.
+#include "group/call.hpp"
+
+namespace tensorbus {
+
+using namespace group;
+
+int Group::rank() const noexcept { return team_->rank(); }
+int Group::size() const noexcept { return team_->size(); }
+const std::string& Group::name() const noexcept { return team_->world().name(); }
+
+Context Group::context() const {
+  team_->act("context", [&] { team_->check(); });
+  return Context(team_);
+}
+
+void Group::barrier(const CallOptions& options) const {
+  run_collective(*team_, Operation::barrier, options.timeout, [](Call& call) { call.agree(); });
+}
+
+void Group::decline(std::string_view reason) const {
+  run_collective(*team_, Operation::decline, forever,
+                 [&](Call& call) { call.give_up(ErrorKind::invalid_argument, reason); });
+}
+
+void Group::check() const {
+  team_->act("check", [&] { team_->check_everyone(); });
+}
+
+std::vector<int> Group::lost_ranks() const {
+  const World& world = team_->world();
+  const Failure failure = world.failure();
+  const bool is_loss = failure.cause == Cause::left || failure.cause == Cause::aborted;
+  std::vector<int> lost;
+  for (int rank = 0; rank < size(); ++rank) {
+    const int member = team_->world_rank(rank);
+    if (world.life_of(member) == sync::Life::ended || (is_loss && failure.rank == member)) {
+      lost.push_back(rank);
+    }
+  }
+  return lost;
+}
+
+void Group::abort(int status) const {
+  World& world = team_->world();
+  if (world.is_this_process() && !world.has_left())
+    world.record(Cause::aborted, world.rank(), status);
+}
+
+void Group::close() const { team_->close(); }
+
+}  // namespace tensorbus

@@ -1,0 +1,165 @@
+#include "group/pipes.hpp"
+
+#include <algorithm>
+
+#include "base/checked.hpp"
+#include "group/tuning.hpp"
+
+namespace tensorbus::group {
+namespace {
+
+/// Every record is a multiple of this, so an envelope never wraps.
+constexpr std::int64_t unit = sizeof(Envelope);
+/// The receiver starts on one piece while the sender writes the next.
+constexpr std::int64_t piece_bytes = Pipe::capacity / 4;
+/// A longer message in symmetric memory is copied from where it lies.
+constexpr std::int64_t buffered_bytes = Pipe::capacity / 2;
+
+int checked_peer(const Team& team, int rank) {
+  team.check_rank(rank);
+  return rank;
+}
+
+std::byte* place_in(Pipe& pipe, std::int64_t position) {
+  return pipe.bytes.data() + static_cast<std::uint64_t>(position) / unit * unit % Pipe::capacity;
+}
+
+}  // namespace
+
+Passage::Passage(Team& team, const Buffer& buffer, int peer, bool sends)
+    : team_(team),
+      buffer_(buffer),
+      peer_(checked_peer(team, peer)),
+      turn_(sends ? team.link(peer).sending : team.link(peer).receiving,
+            sends ? "sending to that rank" : "receiving from that rank"),
+      pipe_(sends ? team.pipe(team.rank(), peer) : team.pipe(peer, team.rank())),
+      signature_(Signature::of(Operation::send, buffer.dtype, buffer.count)),
+      position_((sends ? pipe_.written : pipe_.read).load(std::memory_order_relaxed)) {}
+
+template <class Move>
+bool Passage::move_bytes(std::int64_t limit, Move move) {
+  std::byte* place = place_in(pipe_, position_);
+  const std::int64_t bytes = std::min(
+      {limit / unit * unit, piece_bytes, buffer_.bytes - moved_, pipe_.bytes.end() - place});
+  if (bytes > 0) {
+    move(place, buffer_.data + moved_, bytes);
+    position_ += round_up(bytes, unit);
+    moved_ += bytes;
+  }
+  if (moved_ == buffer_.bytes) stage_ = Stage::done;
+  return bytes > 0;
+}
+
+void Passage::ring_peer() const noexcept {
+  team_.world().seat(team_.world_rank(peer_)).bell.ring();
+}
+
+Outgoing::Outgoing(Team& team, const Tensor& source, int to)
+    : Passage(team, Buffer::to_read(source), to, true) {
+  if (buffer_.bytes > buffered_bytes) found_ = team.world().regions().find(*buffer_.view);
+  World& world = team.world();
+  const int receiver = team.world_rank(to);
+  if (world.life_of(receiver) == sync::Life::ended) world.raise(failure_of(Cause::died, receiver));
+  if (team.has_left(to)) world.raise(failure_of(Cause::left, receiver, world.rank()));
+}
+
+bool Outgoing::advance() {
+  bool moved = stage_ == Stage::envelope && write_envelope();
+  if (stage_ == Stage::answer) moved |= read_answer();
+  if (stage_ == Stage::bytes) moved |= write_bytes();
+  if (!moved) return false;
+  pipe_.written.store(position_, std::memory_order_release);  // Release: "written"
+  ring_peer();
+  return true;
+}
+
+std::int64_t Outgoing::room(std::int64_t wanted) {
+  std::int64_t& read = team_.link(peer_).known_read;
+  if (position_ + wanted > read + Pipe::capacity) {
+    read =
+        std::clamp(pipe_.read.load(std::memory_order_acquire), read, position_);  // Acquire: "read"
+  }
+  return read + Pipe::capacity - position_;
+}
+
+// A short message starts only if all of it fits, so that a timeout leaves the pipe in order.
+bool Outgoing::write_envelope() {
+  const std::int64_t wanted =
+      unit + (buffer_.bytes <= buffered_bytes ? round_up(buffer_.bytes, unit) : 0);
+  if (room(wanted) < wanted) return false;
+  const Envelope envelope{signature_, found_ ? found_->location_of(buffer_.data) : Location{}};
+  std::memcpy(place_in(pipe_, position_), &envelope, sizeof envelope);
+  position_ += unit;
+  stage_ = found_ ? Stage::answer : Stage::bytes;
+  return true;
+}
+
+bool Outgoing::read_answer() {
+  if (pipe_.read.load(std::memory_order_acquire) < position_) return false;  // Acquire: "read"
+  stage_ = pipe_.fetched.load(std::memory_order_relaxed) == position_ ? Stage::done : Stage::bytes;
+  return true;
+}
+
+bool Outgoing::write_bytes() {
+  const std::int64_t wanted = std::min(piece_bytes, round_up(buffer_.bytes - moved_, unit));
+  return move_bytes(room(wanted), [](std::byte* ring, const std::byte* own, std::int64_t bytes) {
+    copy_bytes(ring, own, bytes);
+  });
+}
+
+Incoming::Incoming(Team& team, const Tensor& destination, int from)
+    : Passage(team, Buffer::to_write(destination), from, false) {}
+
+bool Incoming::advance() {
+  bool moved = stage_ == Stage::envelope && read_envelope();
+  if (stage_ == Stage::bytes) {
+    moved |= move_bytes(waiting(), [&](const std::byte* ring, std::byte* own, std::int64_t bytes) {
+      copy_bytes(own, ring, bytes, tuning::stores_for(buffer_.bytes));
+    });
+  }
+  if (!moved) return false;
+  pipe_.read.store(position_, std::memory_order_release);  // Release: "read"
+  ring_peer();
+  return true;
+}
+
+std::int64_t Incoming::waiting() const {
+  const std::int64_t written = pipe_.written.load(std::memory_order_acquire);  // Acquire: "written"
+  if (written < position_ || written > position_ + Pipe::capacity) {
+    fail<Corrupt>("a pipe was read up to {}, and claims to be written up to {}", position_,
+                  written);
+  }
+  return written - position_;
+}
+
+bool Incoming::read_envelope() {
+  if (waiting() < unit) return false;
+  Envelope envelope;
+  std::memcpy(&envelope, place_in(pipe_, position_), sizeof envelope);
+  if (envelope.signature != signature_) {
+    World& world = team_.world();
+    world.record(Cause::mismatched, world.rank(), team_.world_rank(peer_));
+    fail<InvalidArgument>("rank {} sent {}, and the destination has {}; the group has failed",
+                          peer_, envelope.signature.describe_elements(),
+                          signature_.describe_elements());
+  }
+  position_ += unit;
+  stage_ = Stage::bytes;
+  if (envelope.location.region != 0) fetch(envelope.location);
+  return true;
+}
+
+// If this rank has no view of that region left, the bytes come through the pipe after all.
+void Incoming::fetch(Location location) {
+  const SharedRegion region = team_.world().regions().find(location.region);
+  if (!region) return;
+  const std::byte* source = region->reach(team_.world_rank(peer_), location.offset, buffer_.bytes);
+  copy_bytes(buffer_.data, source, buffer_.bytes, tuning::stores_for(buffer_.bytes));
+  // A sender that has given up may already be writing its tensor again.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  team_.check();
+  pipe_.fetched.store(position_, std::memory_order_relaxed);
+  stage_ = Stage::done;
+}
+
+}  // namespace tensorbus::group

@@ -1,0 +1,67 @@
+// The two ends of a message between two ranks. Neither ever waits, so one thread can drive both.
+#pragma once
+
+#include <cstdint>
+
+#include "group/buffer.hpp"
+
+namespace tensorbus::group {
+
+/// What the two have in common.
+class Passage : Immovable {
+ public:
+  [[nodiscard]] int peer() const noexcept { return peer_; }
+  [[nodiscard]] bool is_done() const noexcept { return stage_ == Stage::done; }
+  /// If so, the pipe is out of order unless it ends.
+  [[nodiscard]] bool has_begun() const noexcept { return stage_ != Stage::envelope; }
+
+ protected:
+  enum class Stage : std::uint8_t { envelope, answer, bytes, done };
+
+  Passage(Team& team, const Buffer& buffer, int peer, bool sends);
+
+  /// Calls copy(place in the ring, place in the buffer, bytes) for as much as `limit` allows.
+  template <class Move>
+  bool move_bytes(std::int64_t limit, Move move);
+  void ring_peer() const noexcept;
+
+  Team& team_;
+  Buffer buffer_;
+  int peer_;
+  Turn turn_;
+  Pipe& pipe_;
+  Signature signature_;
+  Stage stage_ = Stage::envelope;
+  std::int64_t position_;
+  std::int64_t moved_ = 0;
+};
+
+class Outgoing : public Passage {
+ public:
+  Outgoing(Team& team, const Tensor& source, int to);
+
+  /// Does what it can now, and returns whether that was anything.
+  bool advance();
+
+ private:
+  [[nodiscard]] std::int64_t room(std::int64_t wanted);
+  bool write_envelope();
+  bool read_answer();
+  bool write_bytes();
+
+  Found found_;
+};
+
+class Incoming : public Passage {
+ public:
+  Incoming(Team& team, const Tensor& destination, int from);
+
+  bool advance();
+
+ private:
+  [[nodiscard]] std::int64_t waiting() const;
+  bool read_envelope();
+  void fetch(Location location);
+};
+
+}  // namespace tensorbus::group

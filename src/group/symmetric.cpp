@@ -1,0 +1,120 @@
+// Group's calls that make, end and view symmetric memory.
+#include <bit>
+
+#include "group/buffer.hpp"
+#include "group/heap.hpp"
+#include "group/registration.hpp"
+
+namespace tensorbus {
+namespace {
+
+using namespace group;
+
+constexpr std::int64_t largest_alignment = 1024 * mebibyte;
+
+void check_options(const AllocateOptions& options) {
+  if (!options.device.is_host()) {
+    fail<Unsupported>("symmetric memory is on the host, not on {}", options.device.name());
+  }
+  if (options.alignment > largest_alignment ||
+      !std::has_single_bit(static_cast<std::uint64_t>(options.alignment)) ||
+      options.alignment < 0) {
+    fail<InvalidArgument>("the alignment is {}, and must be a power of two up to 1 GiB",
+                          options.alignment);
+  }
+}
+
+/// The region that a tensor is the whole of, which this team must have made in that way.
+Found region_to_end(Team& team, const Tensor& tensor, bool registered) {
+  const View& view = View::of(tensor);
+  Found found = find_symmetric(team, view, team.rank(), "tensor");
+  if (found->registered != registered) {
+    fail<InvalidArgument>("the tensor was {}", registered ? "allocated; call free"
+                                                          : "registered; call unregister_buffer");
+  }
+  if (found->team != team.id()) fail<InvalidArgument>("another team made it, and must end it");
+  if (view.begin() != found->own || view.end() != found->own + found->bytes) {
+    fail<InvalidArgument>("the tensor is only a part of {} symmetric bytes; pass the whole",
+                          found->bytes);
+  }
+  return found;
+}
+
+struct Registration {
+  Tensor buffer;
+  std::vector<Copy> copies;
+};
+
+}  // namespace
+
+Tensor Group::empty(const Shape& shape, DType dtype, const AllocateOptions& options) const {
+  return run_collective(*team_, Operation::empty, options.timeout, [&](Call& call) {
+    check_options(options);
+    Geometry geometry = Geometry::contiguous(shape, dtype);
+    geometry.check();
+    const std::string request =
+        text("{} {} aligned to {}", show_list(shape), dtype.name(), options.alignment);
+    Heap& heap = *team_->collectives().heap;
+    const auto region = heap.allocate(call, geometry.nbytes(), options.alignment, request);
+    return view_of(region, std::move(geometry));
+  });
+}
+
+void Group::free(const Tensor& tensor, const CallOptions& options) const {
+  run_collective(*team_, Operation::free, options.timeout, [&](Call& call) {
+    team_->collectives().heap->free(call, *region_to_end(*team_, tensor, false).region);
+  });
+}
+
+Tensor Group::register_buffer(const Tensor& buffer, const RegisterOptions& options) const {
+  return run_collective(*team_, Operation::register_buffer, options.timeout, [&](Call& call) {
+    const Buffer own = Buffer::to_write(buffer, "buffer");
+    Regions& regions = team_->world().regions();
+    if (own.bytes == 0) fail<InvalidArgument>("the buffer is empty");
+    if (regions.overlaps(own.data, own.bytes)) {
+      fail<InvalidArgument>("the buffer overlaps memory that is already symmetric");
+    }
+    const auto kept = std::make_shared<Registration>(
+        Registration{buffer, share_memory(call, lend(own.data, own.bytes, options.descriptor))});
+    const auto region = next_region(*team_, own.bytes);
+    region->registered = true;
+    region->own = own.data;
+    region->memory = kept;
+    for (int other = 0; other < size(); ++other) {
+      region->copies.data()[team_->world_rank(other)] = kept->copies.data()[other].memory.get();
+    }
+    regions.add(region);
+    return view_of(region, own.view->geometry, own.view->layout);
+  });
+}
+
+void Group::unregister_buffer(const Tensor& alias, const CallOptions& options) const {
+  run_collective(*team_, Operation::unregister_buffer, options.timeout, [&](Call& call) {
+    const std::uint64_t id = region_to_end(*team_, alias, true)->id;
+    const std::vector<std::uint64_t> ids = call.gather(id);
+    const auto odd = std::ranges::find_if(ids, [&](auto other) { return other != ids[0]; });
+    if (odd != ids.end()) {
+      call.refuse("the ranks disagree: rank 0 named one registration, and rank {} another",
+                  odd - ids.begin());
+    }
+    team_->world().regions().end(id);
+  });
+}
+
+Tensor Group::peer(const Tensor& tensor, int rank) const {
+  return team_->act("peer", [&] {
+    team_->check();
+    return peer_view(*team_, View::of(tensor), rank, "tensor");
+  });
+}
+
+bool Group::is_symmetric(const Tensor& tensor) const {
+  if (!team_->world().is_this_process()) return false;
+  const Found found = team_->world().regions().find(View::of(tensor));
+  for (int other = 0; found && other < size(); ++other) {
+    if (found->copies.data()[team_->world_rank(other)] == nullptr) return false;
+  }
+  return static_cast<bool>(found);
+}
+
+}  // namespace tensorbus

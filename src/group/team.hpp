@@ -1,0 +1,155 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <tensorbus/group.hpp>
+#include <vector>
+
+#include "base/error.hpp"
+#include "group/world.hpp"
+
+namespace tensorbus {
+namespace group {
+
+class Heap;
+
+/// What one rank makes for a new team, and hands to the others.
+struct TeamKit {
+  Block block;
+  /// The two ends of one socket, which carries descriptors from any rank to any.
+  os::SharedDescriptor inbox{};
+  os::SharedDescriptor outbox{};
+
+  [[nodiscard]] static TeamKit create(std::size_t size);
+  [[nodiscard]] static TeamKit from(std::uint64_t id, std::span<const os::SharedDescriptor> files);
+  [[nodiscard]] os::Descriptors descriptors() const { return {block.file, inbox, outbox}; }
+};
+
+/// Keeps two threads of a rank from using one thing at once.
+class Turn : Immovable {
+ public:
+  Turn(std::atomic<bool>& busy, const char* activity) : busy_(busy) {
+    if (busy.exchange(true, std::memory_order_acquire)) fail_busy(activity);
+  }
+  ~Turn() { busy_.store(false, std::memory_order_release); }
+
+ private:
+  [[noreturn]] static void fail_busy(const char* activity);
+
+  std::atomic<bool>& busy_;
+};
+
+}  // namespace group
+
+namespace detail {
+
+/// The inside of a Group: some ranks of a world, in an order, and the memory that they talk
+/// through.
+class Team : Immovable {
+ public:
+  /// What only the holder of the collective turn touches.
+  struct Collectives {
+    std::atomic<bool> busy{false};
+    std::uint64_t step = 0;
+    /// This rank posted its last step without waiting for the others.
+    bool ahead = false;
+    os::SharedDescriptor inbox;
+    os::SharedDescriptor outbox;
+    std::unique_ptr<group::Heap> heap;
+    std::uint64_t regions_made = 0;
+    /// Room for a reduction's operands.
+    std::vector<const std::byte*> sources;
+    std::vector<std::byte*> destinations;
+  };
+
+  /// This rank's side of its two pipes with another.
+  struct Link {
+    std::atomic<bool> sending{false};
+    std::atomic<bool> receiving{false};
+    /// The last that the sender saw of Pipe::read.
+    std::int64_t known_read = 0;
+  };
+
+  /// The members are ranks of the world. Leaving the whole team leaves the world.
+  Team(std::shared_ptr<group::World> world, std::vector<int> members, const group::TeamKit& kit,
+       bool whole);
+  ~Team();
+
+  [[nodiscard]] static Team& of(const Group& group) noexcept { return *group.team_; }
+  [[nodiscard]] static Group handle(std::shared_ptr<Team> team) noexcept {
+    return Group(std::move(team));
+  }
+
+  [[nodiscard]] std::uint64_t id() const noexcept { return id_; }
+  [[nodiscard]] int rank() const noexcept { return rank_; }
+  [[nodiscard]] int size() const noexcept { return size_; }
+  [[nodiscard]] group::World& world() const noexcept { return *world_; }
+  [[nodiscard]] const std::shared_ptr<group::World>& shared_world() const noexcept {
+    return world_;
+  }
+  [[nodiscard]] int world_rank(int rank) const noexcept { return members_.data()[rank]; }
+  [[nodiscard]] std::optional<int> rank_of(int world_rank) const noexcept;
+  /// The rank that many places after this one, round the team.
+  [[nodiscard]] int after(int places) const noexcept {
+    return rank_ + places < size_ ? rank_ + places : rank_ + places - size_;
+  }
+
+  [[nodiscard]] sync::Bell& bell() const noexcept { return header_->bell; }
+  [[nodiscard]] group::Slot& slot(int rank, std::uint64_t step) const noexcept {
+    return slots_[2 * rank + static_cast<int>(step % 2)];
+  }
+  [[nodiscard]] group::Pipe& pipe(int from, int to) const noexcept {
+    return pipes_[from * size_ + to];
+  }
+  [[nodiscard]] Collectives& collectives() noexcept { return collectives_; }
+  [[nodiscard]] Link& link(int rank) noexcept { return links_.data()[rank]; }
+
+  /// The role is what the caller calls that rank.
+  void check_rank(int rank, const char* role = "rank") const {
+    if (rank < 0 || rank >= size_) fail_rank(rank, role);
+  }
+  /// Throws Closed if this rank has left.
+  void check_open() const;
+  /// Also throws the group's failure, if one is recorded.
+  void check() {
+    world_->check();
+    if (closed_.load(std::memory_order_relaxed)) check_open();
+  }
+  /// Also looks for deaths.
+  void check_everyone();
+
+  [[nodiscard]] bool has_left(int rank) const noexcept;
+  void close();
+
+  /// Runs the body, and puts the action and the group's name before any error.
+  template <class Body>
+  decltype(auto) act(std::string_view action, Body&& body) {
+    return in_context(action, world_->name(), std::forward<Body>(body));
+  }
+
+ private:
+  [[noreturn]] void fail_rank(int rank, const char* role) const;
+  void leave();
+
+  std::shared_ptr<group::World> world_;
+  std::vector<int> members_;
+  std::uint64_t id_;
+  int size_;
+  int rank_;
+  bool whole_;
+  std::atomic<bool> closed_{false};
+  group::Memory memory_;
+  group::TeamHeader* header_;
+  group::Slot* slots_;
+  group::Pipe* pipes_;
+  Collectives collectives_;
+  std::vector<Link> links_;
+};
+
+}  // namespace detail
+
+using detail::Team;
+
+}  // namespace tensorbus

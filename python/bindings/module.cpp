@@ -94,6 +94,7 @@ NB_MODULE(_core, module) {
   module.def("version", &tensorbus::version);
   tensorbus::python::bind_devices(module);
   tensorbus::python::bind_tensors(module);
+  tensorbus::python::bind_layouts(module);
   tensorbus::python::bind_kernels(module);
   tensorbus::python::bind_token_queues(module);
   tensorbus::python::bind_bus(module);

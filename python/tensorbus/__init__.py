@@ -28,8 +28,12 @@ from ._errors import (
 )
 from ._functions import as_tensor, copy, empty, fill_bytes, from_blob
 from ._kernel import Kernel, Module
+from ._layout import Box, Layout, Mesh
 from ._listing import ChannelStatus, Description, Listing, ReaderStatus, TensorInfo
+from ._placements import Partial, Replicate, Shard
+from ._plan import Piece, Plan, plan
 from ._reader import Reader, TokenReader
+from ._sharded import Sharded
 from ._snapshot import Snapshot
 from ._stream import Stream
 from ._tensor import Tensor
@@ -39,6 +43,7 @@ __version__: str = _core.version()
 
 __all__ = [
     "AlreadyExists",
+    "Box",
     "Bus",
     "ChannelStatus",
     "Claim",
@@ -52,16 +57,24 @@ __all__ = [
     "Error",
     "InvalidArgument",
     "Kernel",
+    "Layout",
     "Listing",
+    "Mesh",
     "Message",
     "Module",
     "NotFound",
     "OutOfMemory",
+    "Partial",
     "PeerDied",
     "PermissionDenied",
+    "Piece",
+    "Plan",
     "PluginStatus",
     "Reader",
     "ReaderStatus",
+    "Replicate",
+    "Shard",
+    "Sharded",
     "SlotState",
     "Snapshot",
     "Step",
@@ -82,6 +95,7 @@ __all__ = [
     "fastdeploy",
     "fill_bytes",
     "from_blob",
+    "plan",
     "plugins",
     "stop",
 ]

@@ -109,7 +109,8 @@ void BoxList::sort_entries() {
     most = starts.size();
     sorted_ = index;
   }
-  std::ranges::stable_sort(entries_, {}, [&](const Entry& each) { return each.box.start[sorted_]; });
+  std::ranges::stable_sort(entries_, {},
+                           [&](const Entry& each) { return each.box.start[sorted_]; });
   for (const Entry& entry : entries_) longest_ = std::max(longest_, entry.box.shape[sorted_]);
 }
 

@@ -70,7 +70,8 @@ ShardedAxis::ShardedAxis(Shard placement, const Shape& mesh_shape, std::size_t i
   check_rule(shard);
   check_sizes(shard.sizes, parts);
   check_sections(shard, parts);
-  for (std::size_t later = axis + 1; later < mesh_shape.size(); ++later) stride *= mesh_shape[later];
+  for (std::size_t later = axis + 1; later < mesh_shape.size(); ++later)
+    stride *= mesh_shape[later];
   for (const std::int64_t size : shard.sizes) totals.push_back(checked_add(totals.back(), size));
   for (const Section& section : shard.sections) {
     totals.push_back(checked_add(totals.back(), section.length));

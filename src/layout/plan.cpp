@@ -79,8 +79,9 @@ class PieceFinder {
       piece.source_start[list.joined()] += entry.offsets[chosen];
     }
     if (missing == 0) return;
-    fail<InvalidArgument>("the source has a gap: no rank holds {} elements of {}, which rank {} needs",
-                          missing, show_box(wanted.box), rank_);
+    fail<InvalidArgument>(
+        "the source has a gap: no rank holds {} elements of {}, which rank {} needs", missing,
+        show_box(wanted.box), rank_);
   }
 
   void find_placed(const Holding& wanted) {
@@ -92,7 +93,8 @@ class PieceFinder {
     }
     std::vector<const Stretch*> chosen(count);
     for_each_choice(lists, [&](std::span<const std::size_t> choice) {
-      for (std::size_t index = 0; index < count; ++index) chosen[index] = &lists[index][choice[index]];
+      for (std::size_t index = 0; index < count; ++index)
+        chosen[index] = &lists[index][choice[index]];
       add_crossing(chosen, wanted);
     });
   }
@@ -135,8 +137,11 @@ class PieceFinder {
       destination_start[index] += box.start[index] - wanted.box.start[index];
     }
     Shape source_start(box.start.size());
-    return pieces_.emplace_back(Piece{{}, std::move(box.shape), std::move(box.start),
-                                      std::move(source_start), std::move(destination_start)});
+    return pieces_.emplace_back(Piece{{},
+                                      std::move(box.shape),
+                                      std::move(box.start),
+                                      std::move(source_start),
+                                      std::move(destination_start)});
   }
 
   /// The index of the replica to read.
@@ -151,8 +156,8 @@ class PieceFinder {
       nearest_.push_back(index);
     }
     if (nearest_.empty()) {
-      fail<InvalidArgument>("the source has a gap: rank {} needs {}, but rank {}{} is missing", rank_,
-                            show_box({piece.global_start, piece.shape}), ranks.front(),
+      fail<InvalidArgument>("the source has a gap: rank {} needs {}, but rank {}{} is missing",
+                            rank_, show_box({piece.global_start, piece.shape}), ranks.front(),
                             ranks.size() > 1 ? ", like every other that holds it," : "");
     }
     return nearest_[(turn_ + pieces_.size() - 1) % nearest_.size()];
@@ -193,10 +198,10 @@ Plan plan(const Shape& global_shape, const Layout& source, const Layout& destina
   if (!keeps_terms && to.reduction && term > 0) result.fill = identity_of(*to.reduction);
   if (result.fill) return result;
   if (!keeps_terms) result.reduction = from.reduction;
-  result.pieces = PieceFinder(global_shape, from, rank, options)
-                      .find(to.holdings(global_shape, rank),
-                            keeps_terms ? Positions{from.terms[term]} : from.terms,
-                            turn_of(to, *coordinates));
+  result.pieces =
+      PieceFinder(global_shape, from, rank, options)
+          .find(to.holdings(global_shape, rank),
+                keeps_terms ? Positions{from.terms[term]} : from.terms, turn_of(to, *coordinates));
   return result;
 }
 

@@ -13,10 +13,10 @@ void Sharded::check() const {
                           rank, layout.describe());
   }
   if (expected && !(local && std::ranges::equal(*expected, local->shape()))) {
-    fail<InvalidArgument>("rank {} has {}, but {} gives it {} of the global shape {}", rank,
-                          local ? "a local tensor of shape " + show_list(local->shape())
-                                : "no local tensor",
-                          layout.describe(), show_list(*expected), show_list(global_shape));
+    fail<InvalidArgument>(
+        "rank {} has {}, but {} gives it {} of the global shape {}", rank,
+        local ? "a local tensor of shape " + show_list(local->shape()) : "no local tensor",
+        layout.describe(), show_list(*expected), show_list(global_shape));
   }
 }
 

@@ -20,9 +20,11 @@ set(broken_plugin_dir ${CMAKE_CURRENT_BINARY_DIR}/broken_plugins)
 target_compile_definitions(tensorbus_tests PRIVATE
   TENSORBUS_PLUGIN_DIR="${TENSORBUS_PRIVATE_BUILD_DIR}/plugins"
   BROKEN_PLUGIN_DIR="${broken_plugin_dir}")
-# Optimising the tests takes longer than it saves, but for the copies' references.
+# Optimising the tests takes longer than it saves, but for their references.
 target_compile_options(tensorbus_tests PRIVATE -O0)
 set_source_files_properties(copy_test.cpp support.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(plain_reduction.cpp trials.cpp
+  PROPERTIES COMPILE_OPTIONS "-O1;-ffp-contract=off")
 add_dependencies(tensorbus_tests tensorbus_sim)
 
 if(TARGET tensorbus_cuda)

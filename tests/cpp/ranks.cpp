@@ -1,0 +1,49 @@
+#include "ranks.hpp"
+
+#include <cstdlib>
+#include <future>
+
+namespace test {
+
+void on_threads(int count, const std::function<void(int)>& body) {
+  const auto play = [&](int number) {
+    SCOPED_TRACE("rank " + std::to_string(number) + " of " + std::to_string(count));
+    try {
+      body(number);
+    } catch (const std::exception& error) {
+      ADD_FAILURE() << error.what();
+    }
+  };
+  std::vector<std::future<void>> threads;
+  threads.reserve(static_cast<std::size_t>(count));
+  for (int number = 0; number < count; ++number) {
+    threads.push_back(std::async(std::launch::async, play, number));
+  }
+  for (const std::future<void>& thread : threads) {
+    if (thread.wait_for(std::chrono::minutes(4)) == std::future_status::ready) continue;
+    ADD_FAILURE() << "rank " << &thread - threads.data() << " hangs";
+    std::abort();
+  }
+}
+
+void on_ranks(int size, const std::function<void(const tb::Group&)>& body) {
+  const PrivateBus bus;
+  on_threads(size, [&](int rank) {
+    const tb::Group group = bus.join("ranks", rank, size);
+    try {
+      body(group);
+    } catch (...) {
+      group.abort();
+      throw;
+    }
+    group.close();
+  });
+}
+
+void expect_working(const tb::Group& group) {
+  const tb::Tensor sum = ordinary<int>({group.rank() + 1});
+  group.all_reduce(sum);
+  EXPECT_EQ(*sum.data<int>(), group.size() * (group.size() + 1) / 2);
+}
+
+}  // namespace test

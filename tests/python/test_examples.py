@@ -1,6 +1,7 @@
 """The examples check their own results, so these run them as a user would."""
 
 import importlib.util
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -53,12 +54,30 @@ def test_the_demo_explains_a_bad_checkpoint(tmp_path):
     assert "Traceback" not in result.stderr
 
 
-def test_the_cpp_example_shares_a_tensor(bus_dir):
-    program = Path(tb.__file__).parents[2] / "bin" / "tensorbus_example_share"
+def built_example(name, why_absent="the examples are not built"):
+    program = Path(tb.__file__).parents[2] / "bin" / f"tensorbus_example_{name}"
     if not program.exists():
-        pytest.skip("the examples are not built")
-    result = run(program)
+        pytest.skip(why_absent)
+    return program
+
+
+def test_the_cpp_example_shares_a_tensor(bus_dir):
+    result = run(built_example("share"))
     assert (result.returncode, result.stdout) == (0, "version 1: the sum of w is 21\n")
+
+
+@pytest.mark.parametrize(("ranks", "elements"), [(2, 256), (4, 40_001)])
+def test_the_all_to_all_example_runs_under_mpirun(bus_dir, ranks, elements):
+    program = built_example("symmetric_alltoall", "the examples are not built, or found no MPI")
+    if not shutil.which("mpirun") or "open-mpi" not in run("mpirun", "--version").stdout:
+        pytest.skip("needs Open MPI's mpirun")
+    options = ["--allow-run-as-root", "--oversubscribe", "-np", str(ranks)]
+    result = run("mpirun", *options, program, str(elements))
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert sorted(result.stdout.splitlines()) == [
+        f"rank {rank} received {ranks * elements} elements, 0 of them wrong"
+        for rank in range(ranks)
+    ]
 
 
 @needs_transformers

@@ -7,6 +7,7 @@ set(package_dir ${PROJECT_BINARY_DIR}/python/tensorbus)
 
 nanobind_add_module(tensorbus_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/arguments.cpp bindings/bus.cpp bindings/capsule.cpp bindings/channel.cpp
+  bindings/context.cpp bindings/group.cpp bindings/operands.cpp
   bindings/host_array.cpp bindings/interpreter.cpp bindings/kernel.cpp bindings/message.cpp
   bindings/layout.cpp
   bindings/module.cpp bindings/step.cpp bindings/tensor.cpp bindings/tokens.cpp

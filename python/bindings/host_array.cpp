@@ -34,7 +34,8 @@ std::optional<DType> dtype_in(const Py_buffer& buffer) {
   if ("bhilq"sv.find(format) != std::string_view::npos) return DType{int8.code, bits};
   if ("BHILQ"sv.find(format) != std::string_view::npos) return DType{uint8.code, bits};
   if (format == "?") return boolean;
-  return format == "f" ? std::optional(float32) : std::nullopt;
+  if ("efd"sv.find(format) != std::string_view::npos) return DType{float32.code, bits};
+  return std::nullopt;
 }
 
 }  // namespace
@@ -66,8 +67,8 @@ std::optional<std::span<const std::byte>> HostArray::read_bytes(nb::handle objec
 
 std::optional<Tensor> HostArray::read_buffer() const {
   const std::optional<DType> dtype = dtype_in(*buffer_);
-  std::array<std::int64_t, 3> shape{};
-  std::array<std::int64_t, 3> strides{};
+  std::array<std::int64_t, 6> shape{};
+  std::array<std::int64_t, 6> strides{};
   const auto rank = static_cast<std::size_t>(buffer_->ndim);
   if (!dtype || rank > shape.size()) return std::nullopt;
   for (std::size_t axis = 0; axis < rank; ++axis) {
@@ -76,6 +77,11 @@ std::optional<Tensor> HostArray::read_buffer() const {
     strides.at(axis) = buffer_->strides[axis] / buffer_->itemsize;
   }
   return borrow_tensor(buffer_->buf, host, *dtype, std::span(shape).first(rank), strides.data());
+}
+
+std::optional<Tensor> HostArray::read_array(nb::handle object, bool writable) {
+  if (!take_buffer(object) || (writable && buffer_->readonly != 0)) return std::nullopt;
+  return read_buffer();
 }
 // NOLINTEND(bugprone-unchecked-optional-access)
 
@@ -104,8 +110,7 @@ std::optional<Tensor> HostArray::read_list(nb::handle list) {
 }
 
 std::optional<Tensor> HostArray::read_tensor(nb::handle object) {
-  if (is_list(object.ptr())) return read_list(object);
-  return take_buffer(object) ? read_buffer() : std::nullopt;
+  return is_list(object.ptr()) ? read_list(object) : read_array(object, false);
 }
 
 }  // namespace tensorbus::python

@@ -24,7 +24,9 @@ class HostArray {
 
   /// A contiguous buffer.
   [[nodiscard]] std::optional<std::span<const std::byte>> read_bytes(nanobind::handle object);
-  /// A buffer of integers or of float32, a list of integers, or a list of such lists of one length.
+  /// A buffer of real numbers, with any strides.
+  [[nodiscard]] std::optional<Tensor> read_array(nanobind::handle object, bool writable);
+  /// Such a buffer, a list of integers, or a list of such lists of one length.
   [[nodiscard]] std::optional<Tensor> read_tensor(nanobind::handle object);
 
  private:

@@ -100,4 +100,5 @@ NB_MODULE(_core, module) {
   tensorbus::python::bind_bus(module);
   tensorbus::python::bind_channels(module);
   tensorbus::python::bind_tokens(module);
+  tensorbus::python::bind_groups(module);
 }

@@ -9,6 +9,7 @@ Importing this package imports no framework. The helpers for PyTorch are in `ten
 
 from . import _core, fastdeploy
 from ._bus import Bus, stop
+from ._context import Context
 from ._core import Message, Step, StepArray
 from ._device import Device, DeviceProperties, PluginStatus, device, devices, plugins
 from ._draft import Draft
@@ -27,6 +28,7 @@ from ._errors import (
     Unsupported,
 )
 from ._functions import as_tensor, copy, empty, fill_bytes, from_blob
+from ._group import Group, init, unique_id
 from ._kernel import Kernel, Module
 from ._layout import Box, Layout, Mesh
 from ._listing import ChannelStatus, Description, Listing, ReaderStatus, TensorInfo
@@ -48,6 +50,7 @@ __all__ = [
     "ChannelStatus",
     "Claim",
     "Closed",
+    "Context",
     "Corrupt",
     "Description",
     "Device",
@@ -55,6 +58,7 @@ __all__ = [
     "DeviceProperties",
     "Draft",
     "Error",
+    "Group",
     "InvalidArgument",
     "Kernel",
     "Layout",
@@ -95,9 +99,11 @@ __all__ = [
     "fastdeploy",
     "fill_bytes",
     "from_blob",
+    "init",
     "plan",
     "plugins",
     "stop",
+    "unique_id",
 ]
 
 # Tracebacks and pickles then give the public name, which stays when a private module moves. The

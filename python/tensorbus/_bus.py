@@ -5,10 +5,11 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from . import _check, _core, _device, _draft, _listing, _stream, _writer
 from ._draft import Draft
+from ._group import Group
 from ._intake import Intake, Use
 from ._listing import Description, Listing
 from ._reader import Reader, TokenReader
@@ -30,7 +31,7 @@ class Bus:
 
         The default directory is $TENSORBUS_DIR, else /tmp/tensorbus-UID.
         """
-        self._native = _core.connect(_directory(directory), _check.timeout(timeout))
+        self._native = _core.connect(_check.directory(directory), _check.timeout(timeout))
 
     @property
     def directory(self) -> Path:
@@ -218,6 +219,17 @@ class Bus:
         index = _check.integer(index, "index", _check.INT32)
         return TokenReader(self._native, _check.text(name, "name"), index, timeout)
 
+    def join(self, name: str | bytes, rank: int, size: int, timeout: float | None = 60) -> Group:
+        """Waits until all ranks have joined. The group then needs neither this Bus nor its keeper.
+
+        `name` may be the bytes that `unique_id` gave one of the ranks. It is apart from the names
+        of snapshots and channels, and free again once any rank is gone.
+        """
+        rank = _check.integer(rank, "rank", _check.INT32)
+        size = _check.integer(size, "size", _check.INT32)
+        key = _check.text(name, "name") if isinstance(name, str) else _id_bytes(name)
+        return Group(_core.join(self._native, key, rank, size, timeout))
+
     def list(self) -> builtins.list[Listing]:
         """Every name on the bus."""
         return [_listing.listing(native) for native in self._native.listings()]
@@ -259,11 +271,15 @@ class Bus:
 
 def stop(directory: _check.PathLike | None = None, timeout: float | None = 10) -> bool:
     """Removes every name and ends the keeper. Returns False if none was running."""
-    return _core.stop(_directory(directory), _check.timeout(timeout))
+    return _core.stop(_check.directory(directory), _check.timeout(timeout))
 
 
-def _directory(directory: object) -> str:
-    return "" if directory is None else _check.path(directory, "directory")
+def _id_bytes(value: Any) -> bytes:
+    """A broadcast may have left them in an array."""
+    try:
+        return bytes(memoryview(value))
+    except TypeError:
+        raise _check.wrong("name", "a str, or the bytes of a unique_id", value) from None
 
 
 def _version_options(

@@ -82,6 +82,10 @@ def path(value: Any, what: str) -> str:
     return os.fsdecode(encoded)
 
 
+def directory(value: object) -> str:
+    return "" if value is None else path(value, "directory")
+
+
 def named(values: object, what: str) -> dict[str, Any]:
     if not isinstance(values, Mapping):
         raise wrong(what, "a mapping, such as a dict, whose keys are names", values)

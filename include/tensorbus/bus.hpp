@@ -36,7 +36,15 @@ struct PublishOptions {
   /// Lets readers open it for writing.
   bool writable = false;
   Metadata metadata{};
+  /// The version appears once this many parts of one step and one run are in. Nobody waits for it.
+  int part = 0;
+  int parts = 1;
   std::optional<std::int64_t> step{};
+  /// Names this start of the trainer, alike on all ranks. Without it, the Bus objects that made the
+  /// last version are taken for one run, and all others for another.
+  std::string run{};
+  /// Readers then throw Corrupt if the bytes are no longer those that were published.
+  bool checksum = false;
   /// Where the tensors are being written. If absent, all work on their devices is waited for.
   std::optional<Stream> stream{};
 };
@@ -47,7 +55,10 @@ struct CreateOptions {
   bool persist = false;
   bool writable = false;
   Metadata metadata{};
+  int part = 0;
+  int parts = 1;
   std::optional<std::int64_t> step{};
+  std::string run{};
   std::optional<Stream> stream{};
 };
 
@@ -57,7 +68,10 @@ struct LoadOptions {
   bool writable = false;
   /// Added to the checkpoint's own.
   Metadata metadata{};
+  int part = 0;
+  int parts = 1;
   std::optional<std::int64_t> step{};
+  std::string run{};
   Progress progress{};
 };
 
@@ -84,6 +98,7 @@ struct OpenOrCreateOptions {
 
 struct RemoveOptions {
   /// First wait until this many Bus objects have opened the version, and none still holds it.
+  /// After publishing a part, that is the version which the part joins, whoever else removes it.
   std::uint32_t after_readers = 0;
   /// On Timeout the name stays.
   Duration timeout = forever;
@@ -98,8 +113,12 @@ class TB_API Bus {
 
   [[nodiscard]] const std::filesystem::path& directory() const noexcept;
 
-  /// Makes the tensors the name's next version, atomically, and returns its number.
+  /// Makes the tensors the name's next version, atomically, and returns its number. A part that
+  /// is still waiting for others gives 0.
   std::uint64_t publish(std::string_view name, const Tensors& tensors,
+                        const PublishOptions& options = {}) const;
+  /// Among them, a plain tensor is rank 0 of Layout::whole().
+  std::uint64_t publish(std::string_view name, const ShardedTensors& tensors,
                         const PublishOptions& options = {}) const;
   /// Allocates a version, of unspecified contents, to be filled in place.
   [[nodiscard]] Draft create(std::string_view name, const TensorSpecs& specs,

@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 #include <tensorbus/api.hpp>
+#include <tensorbus/layout.hpp>
 #include <tensorbus/tensor.hpp>
 #include <vector>
 
@@ -17,12 +18,26 @@ namespace tensorbus {
 namespace detail {
 struct Opened;
 class Staged;
+struct Targets;
 }  // namespace detail
 
 using Metadata = std::map<std::string, std::string, std::less<>>;
 
 /// Told the bytes done and the bytes in all, on the calling thread. It may throw to cancel.
 using Progress = std::function<void(std::uint64_t done, std::uint64_t total)>;
+
+/// Memory that version after version is read into. It is looked at once, so that a later read_into
+/// takes no longer for having thousands of tensors. Copies of it are cheap, and keep them alive.
+class TB_API Destinations {
+ public:
+  explicit Destinations(const Tensors& tensors);
+  /// Among them, a plain tensor is rank 0 of Layout::whole().
+  explicit Destinations(const ShardedTensors& tensors);
+
+ private:
+  friend class Snapshot;
+  std::shared_ptr<const detail::Targets> targets_;
+};
 
 /// One version of a name. Its tensors stay valid for as long as anything refers to them.
 class TB_API Snapshot {
@@ -36,11 +51,14 @@ class TB_API Snapshot {
   /// Whether some tensors are on a device that cannot share memory. Their bytes are kept on the
   /// host, and each is copied to its device, for this Snapshot, when it is first asked for.
   [[nodiscard]] bool copied() const noexcept;
-  /// False once the publisher has closed its Bus, exited or been killed.
+  /// False once a publisher has closed its Bus, exited or been killed.
   [[nodiscard]] bool publisher_alive() const noexcept;
 
+  /// These, and iteration, throw Unsupported for a sharded tensor, which lies in no one place.
   [[nodiscard]] const Tensors& tensors() const;
   [[nodiscard]] const Tensor& operator[](std::string_view name) const;
+  /// What the parts gave of a tensor, in their order. A plain one has Layout::whole().
+  [[nodiscard]] std::vector<Sharded> shards(std::string_view name) const;
   [[nodiscard]] bool contains(std::string_view name) const;
   [[nodiscard]] std::size_t size() const noexcept;
   [[nodiscard]] std::vector<std::string> names() const;
@@ -50,10 +68,18 @@ class TB_API Snapshot {
   /// The same version, in which writes to the named tensors stay local: see OpenOptions.
   [[nodiscard]] Snapshot with_private(const std::vector<std::string>& names) const;
 
-  /// Copies the named tensors into the caller's memory. All is checked before a byte moves.
+  /// Copies the named tensors into the caller's memory, from any layout into any other. All is
+  /// checked before a byte moves. The plan is kept for later versions that are laid out alike.
   void read_into(const Tensors& destinations, const CopyOptions& options = {}) const;
+  void read_into(const ShardedTensors& destinations, const CopyOptions& options = {}) const;
+  void read_into(const Destinations& destinations, const CopyOptions& options = {}) const;
 
-  /// Writes one safetensors file, atomically. A directory gets a model.safetensors.
+  /// Throws Corrupt if a tensor has changed since it was published, which must have been with a
+  /// checksum. read_into and save check those that they read, if there is one.
+  void verify() const;
+
+  /// Writes one safetensors file of whole tensors, atomically. A directory gets a
+  /// model.safetensors.
   void save(const std::filesystem::path& path, const Progress& progress = {}) const;
 
  private:
@@ -76,7 +102,7 @@ class TB_API Draft {
 
   /// Waits for the GPU work that fills it, then makes it the name's next version. That version is
   /// live if the caller still holds one of its tensors, else frozen. A copied version is
-  /// always frozen.
+  /// always frozen. The result is as for Bus::publish.
   std::uint64_t commit();
   void abort() noexcept;
 
@@ -125,8 +151,9 @@ struct Listing {
   std::string name;
   std::uint64_t version = 0;
   std::optional<std::int64_t> step;
+  std::uint32_t parts = 1;
   std::uint64_t tensor_count = 0;
-  /// Tied tensors count once.
+  /// Tied tensors count once, and replicas once each.
   std::uint64_t nbytes = 0;
   /// As the publisher numbers them.
   std::vector<std::string> devices;
@@ -137,6 +164,7 @@ struct Listing {
   bool copied = false;
   bool publisher_alive = false;
   /// Process ids are for people to read. Each is as that process sees it.
+  /// The publisher is that of part 0.
   std::int32_t publisher_pid = 0;
   std::vector<std::int32_t> reader_pids;
   /// Absent for a snapshot. A channel's publisher is its writer.
@@ -147,8 +175,11 @@ struct TensorInfo {
   std::string name;
   Shape shape;
   DType dtype;
+  /// Those of a sharded tensor are joined by commas.
   std::string device;
   std::uint64_t nbytes = 0;
+  /// Of a sharded tensor, whose shape and size are the global ones.
+  std::optional<Layout> layout{};
 };
 
 struct Description {

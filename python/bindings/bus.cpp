@@ -175,7 +175,10 @@ void bind_versions(nb::module_& module) {
 void bind_connection(nb::module_& module) {
   nb::class_<Bus>(module, "Bus")
       .def_prop_ro("directory", &Bus::directory)
-      .def("publish", &Bus::publish, "name"_a, "tensors"_a, "options"_a, Blocking())
+      .def("publish",
+           nb::overload_cast<std::string_view, const Tensors&, const PublishOptions&>(&Bus::publish,
+                                                                                      nb::const_),
+           "name"_a, "tensors"_a, "options"_a, Blocking())
       .def("create", &create, "name"_a, "specs"_a, "options"_a, Blocking())
       .def("load", &load, "name"_a, "path"_a, "options"_a, "progress"_a.none(), Blocking())
       .def("open", &open, "name"_a, "options"_a, "timeout"_a.none(), Blocking())

@@ -188,8 +188,8 @@ TEST_F(Channels, EndUncleanlyWhenAnExceptionDestroysTheWriter) {
 
 TEST_F(Channels, AndSnapshotsDoNotTakeEachOthersNames) {
   const tb::Writer writer = bus.writer("c");
-  bus.publish("s", {});
-  EXPECT_ERROR(tb::InvalidArgument, "is a channel", bus.publish("c", {}));
+  bus.publish("s", tb::Tensors{});
+  EXPECT_ERROR(tb::InvalidArgument, "is a channel", bus.publish("c", tb::Tensors{}));
   EXPECT_ERROR(tb::InvalidArgument, "is a channel", bus.open("c"));
   EXPECT_ERROR(tb::InvalidArgument, "is a snapshot", bus.writer("s"));
   EXPECT_ERROR(tb::InvalidArgument, "is a snapshot", bus.reader("s"));

@@ -20,7 +20,10 @@ embed_text(tensorbus_core tensorbus::kernels dialect_source
   kernels/convert.h kernels/dialect/indices.h kernels/dialect/numbers.h kernels/dialect/atomics.h
   kernels/dialect/reductions.h)
 embed_text(tensorbus_core tensorbus::kernels strided_copy_source
-  kernels/copy_plan.h kernels/strided_copy.h)
+  kernels/copy_plan.h kernels/tiles.h kernels/strided_copy.h)
+embed_text(tensorbus_core tensorbus::kernels reduce_source
+  kernels/copy_plan.h kernels/tiles.h kernels/folds.h kernels/reduce.h)
+embed_text(tensorbus_core tensorbus::kernels checksum_source kernels/mix.h kernels/checksum.h)
 embed_text(tensorbus_core tensorbus::kernels send_step_source
   kernels/ring.h kernels/step.h kernels/send_step.h)
 embed_text(tensorbus_core tensorbus::conformance launching_source kernels/conform/launching.h)

@@ -13,6 +13,9 @@
 #define TB_NO_ATOMICS_64
 #endif
 
+// A kernel may reach only the allocations that its launch names.
+#define TB_NO_INDIRECT_ADDRESSES
+
 typedef char tb_i8;
 typedef uchar tb_u8;
 typedef short tb_i16;

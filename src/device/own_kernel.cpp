@@ -30,6 +30,9 @@ const OwnKernel& own_kernel(Backend& backend, const char* source, const char* na
   } catch (const Unsupported& error) {
     slot.absence = error.what();
     log(text("{} is missing, and what can do without it is slow: {}", name, slot.absence));
+  } catch (const NotFound& error) {
+    slot.absence = error.what();
+    log(text("{} cannot follow addresses in a table, so it goes without {}", backend.name(), name));
   }
   return slot;
 }

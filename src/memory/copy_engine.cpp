@@ -1,9 +1,8 @@
 #include "memory/copy_engine.hpp"
 
 #include <algorithm>
-#include <map>
 
-#include "device/registry.hpp"
+#include "memory/copy_program.hpp"
 #include "memory/device_copy.hpp"
 #include "memory/host_copy.hpp"
 #include "memory/lane.hpp"
@@ -12,23 +11,6 @@
 
 namespace tensorbus {
 namespace {
-
-/// One thread's lanes, borrowed as it meets each device.
-class Lanes {
- public:
-  Lane& to(Backend& backend) {
-    std::shared_ptr<Lane>& lane = lanes_[&backend];
-    if (!lane) lane = Lane::borrow(backend);
-    return *lane;
-  }
-
-  void finish() {
-    for (const auto& [backend, lane] : lanes_) lane->finish();
-  }
-
- private:
-  std::map<Backend*, std::shared_ptr<Lane>> lanes_;
-};
 
 /// Runs `move` on every piece. It gives the bytes that it moved.
 template <class Piece, class Move>
@@ -51,70 +33,44 @@ void move_pieces(const std::vector<Piece>& pieces, std::int64_t total, int threa
   report(total);
 }
 
-void gather(const Transfer& piece, Place buffer, Lanes& lanes) {
-  if (piece.source.backend->is_host()) {
-    copy_on_host(piece.gather_into(buffer));
-  } else {
-    lanes.to(*piece.source.backend).download(piece, buffer);
+/// Packs a piece's source into host memory, and gives its address.
+const std::byte* gather(const Transfer& piece, Lanes& lanes) {
+  Backend& backend = *piece.source.backend;
+  const std::byte* from = Bases().resolve(piece.source);
+  if (backend.is_host() && piece.is_plain()) return from;
+  Lane& lane = lanes.to(backend);
+  std::byte* buffer = lane.next_buffer().address();
+  const Transfer packing = piece.gather_into({&backend, Location::staging});
+  if (backend.is_host()) {
+    copy_on_host(packing, {.staging = buffer});
+    return buffer;
   }
-}
-
-std::int64_t move_staged(const Transfer& piece, Lanes& lanes) {
-  const bool to_host = piece.destination.backend->is_host();
-  Lane& lane = lanes.to(to_host ? *piece.source.backend : *piece.destination.backend);
-  const Place buffer = lane.next_buffer();
-  gather(piece, buffer, lanes);
-  if (to_host) {
-    copy_on_host(piece.scatter_from(buffer));
-  } else {
-    lane.upload(piece.scatter_from(buffer));
-  }
-  return piece.source_bytes();
+  if (!piece.is_plain()) queue_on_device(packing, {.staging = lane.scratch()}, lane.stream());
+  lane.download(buffer, piece.is_plain() ? from : lane.scratch(), piece.source_bytes()).wait();
+  return buffer;
 }
 
 std::int64_t read_piece(const FileRange& piece, Lanes& lanes) {
-  Backend& backend = *piece.destination.backend;
-  const Place buffer = backend.is_host() ? piece.destination : lanes.to(backend).next_buffer();
-  os::read_at(piece.descriptor, piece.offset,
-              {buffer.address, static_cast<std::size_t>(piece.bytes)});
-  if (!backend.is_host()) lanes.to(backend).upload({piece.destination, buffer, {}, piece.bytes});
+  const auto read_into = [&](std::byte* to) {
+    os::read_at(piece.descriptor, piece.offset, {to, static_cast<std::size_t>(piece.bytes)});
+  };
+  if (piece.destination.backend->is_host()) {
+    read_into(piece.destination.address);
+  } else {
+    Lane& lane = lanes.to(*piece.destination.backend);
+    Lane::Buffer& buffer = lane.next_buffer();
+    read_into(buffer.address());
+    lane.upload(piece.destination.address, buffer, piece.bytes);
+  }
   return piece.bytes;
-}
-
-/// The accelerator that can do the whole transfer with no help, if there is one.
-Backend* direct_device(const Transfer& transfer) {
-  Backend* to = transfer.destination.backend;
-  Backend* from = transfer.source.backend;
-  if (to == from) return to;
-  if (transfer.is_plain() && transfer.source.pinned) return to;
-  return transfer.is_plain() && transfer.destination.pinned ? from : nullptr;
 }
 
 }  // namespace
 
 void run_transfers(std::span<const Transfer> transfers, const std::optional<Stream>& stream) {
-  std::vector<Transfer> on_host;
-  std::vector<Transfer> staged;
-  std::int64_t staged_bytes = 0;
-  std::map<Backend*, StreamGuard> queued;
-  for (const Transfer& transfer : transfers) {
-    Backend* device = direct_device(transfer);
-    if (transfer.run == 0) continue;
-    if (device == nullptr) {
-      transfer.split(Lane::piece_bytes, staged);
-      staged_bytes += transfer.source_bytes();
-    } else if (device->is_host()) {
-      on_host.push_back(transfer);
-    } else {
-      void* handle = stream_on(*device, stream);
-      queued.try_emplace(device, *device, handle);
-      const bool within = transfer.destination.backend == transfer.source.backend;
-      (within ? queue_on_device : queue_across)(transfer, handle);
-    }
-  }
-  copy_on_host(on_host);
-  move_pieces(staged, staged_bytes, os::threads_for(staged_bytes), {}, move_staged);
-  for (auto& [backend, guard] : queued) guard.finish();
+  CopyProgram program;
+  for (const Transfer& transfer : transfers) program.copy(transfer);
+  program.run({}, {.stream = stream});
 }
 
 void read_files(std::span<const FileRange> ranges, const Progress& progress) {
@@ -142,11 +98,9 @@ void write_file(int descriptor, std::int64_t offset, std::span<const Transfer> t
     total += transfer.source_bytes();
   }
   move_pieces(pieces, total, 1, progress, [&](const Transfer& piece, Lanes& lanes) {
-    const bool in_place = piece.source.backend->is_host() && piece.is_plain();
-    const Place buffer = in_place ? piece.source : lanes.to(*piece.source.backend).next_buffer();
-    if (!in_place) gather(piece, buffer, lanes);
     const std::int64_t bytes = piece.source_bytes();
-    os::write_at(descriptor, offset, std::span(buffer.address, static_cast<std::size_t>(bytes)));
+    os::write_at(descriptor, offset,
+                 std::span(gather(piece, lanes), static_cast<std::size_t>(bytes)));
     offset += bytes;
     return bytes;
   });

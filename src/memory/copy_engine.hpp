@@ -10,7 +10,7 @@
 
 namespace tensorbus {
 
-/// Transfers within the stream's device are queued on it.
+/// A CopyProgram that runs once.
 void run_transfers(std::span<const Transfer> transfers, const std::optional<Stream>& stream);
 
 struct FileRange {

@@ -2,91 +2,129 @@
 
 #include <algorithm>
 
-#include "base/checked.hpp"
 #include "base/error.hpp"
 #include "device/own_kernel.hpp"
-#include "memory/dialect.hpp"
 
 namespace tensorbus {
 namespace {
 
-const OwnKernel& copy_kernel(Backend& backend) {
-  return own_kernel(backend, kernels::strided_copy_source, "tb_strided_copy");
+const OwnKernel& copy_kernel(Backend& backend, const char* name) {
+  return own_kernel(backend, kernels::strided_copy_source, name);
 }
 
-/// The widest access, up to 16 bytes, that every address of the transfer is aligned for.
-std::int64_t alignment_of(const Transfer& transfer, Place Transfer::* place,
-                          std::int64_t Axis::* stride) {
-  std::int64_t bits = 16 | reinterpret_cast<std::intptr_t>((transfer.*place).address);
-  for (const Axis& axis : transfer.axes) bits |= axis.*stride;
-  return bits & -bits;
+void queue_plain(const Transfer& transfer, const Bases& bases, void* stream) {
+  Backend& to = *transfer.destination.backend;
+  Backend& from = *transfer.source.backend;
+  const tb_direction across = to.is_host() ? TB_DEVICE_TO_HOST : TB_HOST_TO_DEVICE;
+  (to.is_host() ? from : to)
+      .call(&tb_plugin::copy, bases.resolve(transfer.destination), bases.resolve(transfer.source),
+            static_cast<std::uint64_t>(transfer.run), &to == &from ? TB_DEVICE_TO_DEVICE : across,
+            stream);
 }
 
-kernels::tb_copy_plan plan_for(const Transfer& transfer) {
-  const std::int64_t to = alignment_of(transfer, &Transfer::destination, &Axis::destination);
-  const std::int64_t from = alignment_of(transfer, &Transfer::source, &Axis::source);
-  kernels::tb_copy_plan plan{};
-  const auto add = [&](const Axis& axis) {
-    plan.length[plan.axes] = static_cast<std::uint64_t>(axis.length);
-    plan.destination_stride[plan.axes] = axis.destination;
-    plan.source_stride[plan.axes] = axis.source;
-    plan.words *= plan.length[plan.axes++];
-  };
-  plan.words = 1;
-  if (transfer.conversion) {
-    if (to < transfer.destination_unit() || from < transfer.source_unit()) {
-      fail<InvalidArgument>("a cast on a device needs elements aligned to their size");
-    }
-    plan.destination_format = transfer.conversion->to;
-    plan.source_format = transfer.conversion->from;
-    add({transfer.run, transfer.destination_unit(), transfer.source_unit()});
-  } else {
-    const std::int64_t word = std::min({to, from, transfer.run & -transfer.run});
-    plan.word_bytes = static_cast<std::uint32_t>(word);
-    add({transfer.run / word, word, word});
+/// The kernel that does them all in one launch, if there is one and it is worth a table.
+const LoadedKernel* table_kernel(Backend& backend, std::span<const Transfer> transfers) {
+  const bool plain = std::ranges::all_of(transfers, &Transfer::is_plain);
+  const bool shallow = std::ranges::all_of(
+      transfers, [](const auto& one) { return one.axes.size() < TB_COPY_AXES; });
+  if (shallow && transfers.size() <= (plain ? DeviceWork::few : 2)) return nullptr;
+  const OwnKernel& kernel = copy_kernel(backend, "tb_copy_table");
+  return kernel.loaded ? &*kernel.loaded : nullptr;
+}
+
+const OwnKernel& reduce_kernel(Backend& backend) {
+  return own_kernel(backend, kernels::reduce_source, "tb_reduce_table");
+}
+
+/// What kernels/folds.h calls the reduction, if it has it.
+std::optional<TileTable::Operation> operation_of(const Reduction& reduction) {
+  using enum ReduceOp;
+  const auto& [terms, dtype, op, reducer] = reduction;
+  if (dtype == boolean) {
+    const bool any = op == sum || op == max || op == logical_or || op == bitwise_or;
+    const bool odd = op == logical_xor || op == bitwise_xor;
+    return {{any ? logical_or : odd ? logical_xor : logical_and, uint8}};
   }
-  std::for_each(transfer.axes.rbegin(), transfer.axes.rend(), add);
-  return plan;
+  const bool integer = dtype.code == int8.code || dtype.code == uint8.code;
+  if (integer ? op == avg : dtype.code != float32.code && dtype != bfloat16) return std::nullopt;
+  return {{op, dtype}};
 }
 
-void launch(const LoadedKernel& kernel, const Transfer& transfer, void* stream) {
-  constexpr std::int64_t most_blocks = 8192;
-  const kernels::tb_copy_plan plan = plan_for(transfer);
-  const std::int64_t block = std::min(kernel.max_threads_per_block(), 256U);
-  const std::int64_t blocks = divide_up(static_cast<std::int64_t>(plan.words), block);
-  kernel.launch_values({.grid = std::min(blocks, most_blocks), .block = block, .stream = stream},
-                       transfer.destination.address, transfer.source.address, plan);
-}
-
-void queue_plain(Backend& backend, const Transfer& transfer, tb_direction direction, void* stream) {
-  backend.call(&tb_plugin::copy, transfer.destination.address, transfer.source.address,
-               static_cast<std::uint64_t>(transfer.run), direction, stream);
+void check_aligned(std::int64_t bits, std::int64_t mask) {
+  if ((bits & mask) == 0) return;
+  fail<InvalidArgument>("a cast or a reduction on a device needs elements aligned to their size");
 }
 
 }  // namespace
 
-void queue_on_device(const Transfer& transfer, void* stream) {
-  Backend& backend = *transfer.destination.backend;
-  if (transfer.run == 0) return;
-  if (transfer.is_plain()) return queue_plain(backend, transfer, TB_DEVICE_TO_DEVICE, stream);
-  const OwnKernel& kernel = copy_kernel(backend);
-  if (!kernel.loaded && transfer.conversion) {
-    fail<Unsupported>("a cast needs a kernel: {}", kernel.absence);
-  }
+void queue_on_device(const Transfer& transfer, const Bases& bases, void* stream) {
+  if (transfer.is_plain()) return queue_plain(transfer, bases, stream);
+  const OwnKernel& kernel = copy_kernel(*transfer.destination.backend, "tb_copy_one");
   if (kernel.loaded && transfer.axes.size() < TB_COPY_AXES) {
-    return launch(*kernel.loaded, transfer, stream);
+    const kernels::tb_copy_piece piece = describe_piece({&transfer, 1}, 0);
+    const std::uint32_t tiles = count_tiles(piece);
+    kernel.loaded->launch_values(shape_for_tiles(*kernel.loaded, tiles, stream),
+                                 bases.resolve(transfer.destination),
+                                 bases.resolve(transfer.source), piece, tiles);
+    return;
   }
   for (std::int64_t index = 0; index < transfer.axes.front().length; ++index) {
-    queue_on_device(transfer.row(index), stream);
+    queue_on_device(transfer.row(index), bases, stream);
   }
 }
 
-void queue_across(const Transfer& transfer, void* stream) {
-  if (transfer.source.backend->is_host()) {
-    queue_plain(*transfer.destination.backend, transfer, TB_HOST_TO_DEVICE, stream);
-  } else {
-    queue_plain(*transfer.source.backend, transfer, TB_DEVICE_TO_HOST, stream);
+void DeviceWork::require_alignment(const Transfer& transfer, std::int64_t to, std::int64_t from) {
+  const auto require = [&](const Location& location, std::int64_t bytes) {
+    check_aligned(location.offset, bytes - 1);
+    if (location.base >= Location::staging) return;
+    if (location.base >= alignment_masks_.size()) alignment_masks_.resize(location.base + 1);
+    alignment_masks_[location.base] |= static_cast<std::uint8_t>(bytes - 1);
+  };
+  require(transfer.destination, to);
+  require(transfer.source, from);
+}
+
+DeviceWork::Group DeviceWork::compile(std::span<const Transfer> transfers) {
+  for (const Transfer& transfer : transfers) {
+    if (!transfer.conversion) continue;
+    const OwnKernel& kernel = copy_kernel(backend_, "tb_copy_one");
+    if (!kernel.loaded) fail<Unsupported>("a cast needs a kernel: {}", kernel.absence);
+    require_alignment(transfer, transfer.destination_unit(), transfer.source_unit());
   }
+  const LoadedKernel* kernel = table_kernel(backend_, transfers);
+  if (kernel == nullptr) return {.singly = {transfers.begin(), transfers.end()}};
+  const std::uint32_t first = table_.tiles();
+  for (const Transfer& transfer : transfers) table_.add({&transfer, 1});
+  return {.kernel = kernel, .tiles = {first, table_.tiles() - first}};
+}
+
+bool DeviceWork::can_do(const Reduction& reduction) const {
+  return operation_of(reduction) && reduce_kernel(backend_).loaded;
+}
+
+DeviceWork::Group DeviceWork::compile(std::span<const Reduction> reductions) {
+  const std::uint32_t first = table_.tiles();
+  for (const Reduction& reduction : reductions) {
+    const std::int64_t bytes = reduction.element_bytes();
+    for (const Transfer& term : reduction.terms) {
+      require_alignment(term, term.conversion ? term.destination_unit() : bytes, bytes);
+    }
+    table_.add(reduction.terms, operation_of(reduction).value());
+  }
+  return {.kernel = &reduce_kernel(backend_).loaded.value(),
+          .tiles = {first, table_.tiles() - first}};
+}
+
+void DeviceWork::prepare(std::span<std::byte* const> bases, void* stream) {
+  for (std::size_t base = 0; base < alignment_masks_.size(); ++base) {
+    check_aligned(reinterpret_cast<std::intptr_t>(bases[base]), alignment_masks_[base]);
+  }
+  table_.prepare(bases, stream);
+}
+
+void DeviceWork::queue(const Group& group, const Bases& bases, void* stream) const {
+  for (const Transfer& transfer : group.singly) queue_on_device(transfer, bases, stream);
+  if (group.kernel != nullptr) table_.launch(*group.kernel, group.tiles, bases.staging, stream);
 }
 
 }  // namespace tensorbus

@@ -5,6 +5,7 @@
 
 namespace tensorbus::kernels {
 
+using tb_u8 = std::uint8_t;
 using tb_u32 = std::uint32_t;
 using tb_u64 = std::uint64_t;
 using tb_i64 = std::int64_t;
@@ -12,9 +13,12 @@ using tb_i64 = std::int64_t;
 #define TB_FUNCTION inline
 #include "kernels/convert.h"
 #include "kernels/copy_plan.h"
+#include "kernels/mix.h"
 #undef TB_FUNCTION
 
-/// The whole source of the strided copy kernel. The build embeds it.
+/// The kernels' whole sources. The build embeds them.
 extern const char* const strided_copy_source;
+extern const char* const reduce_source;
+extern const char* const checksum_source;
 
 }  // namespace tensorbus::kernels

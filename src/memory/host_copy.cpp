@@ -3,11 +3,9 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <type_traits>
 
 #include "base/limits.hpp"
-#include "memory/dialect.hpp"
-#include "memory/vectors.hpp"
+#include "memory/host_cast.hpp"
 #include "os/threads.hpp"
 
 namespace tensorbus {
@@ -15,32 +13,8 @@ namespace {
 
 /// Above this a copy would only push everything else out of the cache.
 constexpr std::int64_t uncached_bytes = 32 * mebibyte;
-
-template <std::uint32_t Format>
-using Bits = std::conditional_t<Format == TB_FORMAT_FLOAT32, std::uint32_t, std::uint16_t>;
-
-template <std::uint32_t To, std::uint32_t From>
-void convert_run(std::byte* __restrict to, const std::byte* __restrict from, std::size_t count) {
-  for (std::size_t index = 0; index < count; ++index) {
-    Bits<From> value = 0;
-    std::memcpy(&value, from + index * sizeof value, sizeof value);
-    const auto result = static_cast<Bits<To>>(kernels::tb_convert(value, From, To));
-    std::memcpy(to + index * sizeof result, &result, sizeof result);
-  }
-}
-
-template <std::uint32_t To>
-auto converter_to(std::uint32_t from) {
-  if (from == TB_FORMAT_FLOAT32) return convert_run<To, TB_FORMAT_FLOAT32>;
-  if (from == TB_FORMAT_FLOAT16) return convert_run<To, TB_FORMAT_FLOAT16>;
-  return convert_run<To, TB_FORMAT_BFLOAT16>;
-}
-
-auto converter(Conversion conversion) {
-  if (conversion.to == TB_FORMAT_FLOAT32) return converter_to<TB_FORMAT_FLOAT32>(conversion.from);
-  if (conversion.to == TB_FORMAT_FLOAT16) return converter_to<TB_FORMAT_FLOAT16>(conversion.from);
-  return converter_to<TB_FORMAT_BFLOAT16>(conversion.from);
-}
+/// What a thread takes at a time.
+constexpr std::int64_t task_bytes = 2 * mebibyte;
 
 /// Visits two axes in narrow strips, so that a transposition uses each cache line that it loads.
 template <class Move>
@@ -75,14 +49,26 @@ template <std::size_t Bytes>
 constexpr auto move_fixed =
     [](std::byte* to, const std::byte* from) { std::memcpy(to, from, Bytes); };
 
-void copy_piece(const Transfer& transfer, bool uncached) {
-  const auto run = static_cast<std::size_t>(transfer.run);
+}  // namespace
+
+Stores stores_for(std::int64_t bytes) noexcept {
+  return bytes >= uncached_bytes ? Stores::streaming : Stores::cached;
+}
+
+int threads_within(int most_threads, std::int64_t bytes) {
+  const int worthwhile = os::threads_for(bytes);
+  return most_threads > 0 ? std::min(most_threads, worthwhile) : worthwhile;
+}
+
+void copy_on_host(const Transfer& transfer, const Bases& bases, Stores stores) {
+  const std::int64_t run = transfer.run;
   const auto each_run = [&](auto move) {
-    walk(transfer.axes, transfer.destination.address, transfer.source.address, move);
+    walk(transfer.axes, bases.resolve(transfer.destination), bases.resolve(transfer.source), move);
   };
+  if (run * transfer.destination_unit() < 8 * kibibyte) stores = Stores::cached;
   if (transfer.conversion) {
-    const auto convert = converter(*transfer.conversion);
-    return each_run([=](std::byte* to, const std::byte* from) { convert(to, from, run); });
+    const Converter convert = converter_for(*transfer.conversion);
+    return each_run([=](std::byte* to, const std::byte* from) { convert(to, from, run, stores); });
   }
   switch (run) {
     case 0: return;
@@ -92,25 +78,27 @@ void copy_piece(const Transfer& transfer, bool uncached) {
     case 8: return each_run(move_fixed<8>);
     default: break;
   }
-  const Stores stores = uncached && run >= 32 * kibibyte ? Stores::streaming : Stores::cached;
-  each_run([stores, bytes = transfer.run](std::byte* to, const std::byte* from) {
-    copy_bytes(to, from, bytes, stores);
-  });
+  each_run([=](std::byte* to, const std::byte* from) { copy_bytes(to, from, run, stores); });
 }
 
-}  // namespace
+void HostWork::add(const Transfer& transfer) {
+  transfer.split(task_bytes, copies_);
+  bytes_ += transfer.bytes();
+}
 
-void copy_on_host(const Transfer& transfer) { copy_piece(transfer, false); }
+void HostWork::add(const Reduction& reduction) {
+  for (Reduction& piece : reduction.split(task_bytes)) reductions_.push_back(std::move(piece));
+  bytes_ += reduction.terms.front().bytes() * std::ssize(reduction.terms);
+}
 
-void copy_on_host(std::span<const Transfer> transfers) {
-  std::vector<Transfer> pieces;
-  std::int64_t bytes = 0;
-  for (const Transfer& transfer : transfers) {
-    transfer.split(2 * mebibyte, pieces);
-    bytes += transfer.source_bytes();
-  }
-  os::for_each_task(pieces.size(), os::threads_for(bytes),
-                    [&](std::size_t index) { copy_piece(pieces[index], bytes >= uncached_bytes); });
+void HostWork::run(std::span<std::byte* const> bases, int most_threads) const {
+  const Stores stores = stores_for(bytes_);
+  os::for_each_task(copies_.size() + reductions_.size(), threads_within(most_threads, bytes_),
+                    [&](std::size_t task) {
+                      if (task < copies_.size())
+                        return copy_on_host(copies_[task], {bases}, stores);
+                      reduce_on_host(reductions_[task - copies_.size()], {bases}, stores);
+                    });
 }
 
 }  // namespace tensorbus

@@ -1,15 +1,33 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
-#include "memory/transfer.hpp"
+#include "memory/reduction.hpp"
 
 namespace tensorbus {
 
-/// One transfer within host memory, on this thread.
-void copy_on_host(const Transfer& transfer);
+/// How a job of this many bytes should write them.
+[[nodiscard]] Stores stores_for(std::int64_t bytes) noexcept;
+/// How many threads those bytes are worth, up to a limit that is 0 if there is none.
+[[nodiscard]] int threads_within(int most_threads, std::int64_t bytes);
 
-/// Many, on as many threads as they are worth.
-void copy_on_host(std::span<const Transfer> transfers);
+/// One transfer within host memory, on this thread.
+void copy_on_host(const Transfer& transfer, const Bases& bases, Stores stores = Stores::cached);
+
+/// The pieces that one program runs within host memory, cut into tasks for threads.
+class HostWork {
+ public:
+  [[nodiscard]] bool empty() const noexcept { return bytes_ == 0; }
+
+  void add(const Transfer& transfer);
+  void add(const Reduction& reduction);
+  void run(std::span<std::byte* const> bases, int most_threads) const;
+
+ private:
+  std::vector<Transfer> copies_;
+  std::vector<Reduction> reductions_;
+  std::int64_t bytes_ = 0;
+};
 
 }  // namespace tensorbus

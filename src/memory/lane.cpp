@@ -1,9 +1,6 @@
 #include "memory/lane.hpp"
 
-#include <map>
-
 #include "device/registry.hpp"
-#include "memory/device_copy.hpp"
 
 namespace tensorbus {
 namespace {
@@ -39,12 +36,13 @@ Lane* take_idle_lane(Backend& backend) {
 
 }  // namespace
 
-Lane::Slot::Slot(Backend& backend) : buffer(allocate_staging(backend)), free(backend) {}
+Lane::Buffer::Buffer(Backend& backend) : memory_(allocate_staging(backend)), free_(backend) {}
 
 Lane::Lane(Backend& backend)
     : backend_(backend),
       stream_(Stream::create(backend.device())),
-      slots_{Slot(backend), Slot(backend)} {}
+      buffers_{Buffer(backend), Buffer(backend)},
+      arrivals_{Event(backend), Event(backend)} {}
 
 std::shared_ptr<Lane> Lane::borrow(Backend& backend) {
   Lane* idle = take_idle_lane(backend);
@@ -55,38 +53,41 @@ std::shared_ptr<Lane> Lane::borrow(Backend& backend) {
           }};
 }
 
-Place Lane::next_buffer() {
-  current_ = (current_ + 1) % slots_.size();
-  const Slot& slot = slots_.at(current_);
-  slot.free.wait();
-  return {&host_backend(), static_cast<std::byte*>(slot.buffer.get()), true};
-}
-
-Place Lane::scratch() {
+std::byte* Lane::scratch() {
   if (!scratch_) scratch_ = allocate(backend_, &tb_plugin::allocate, &tb_plugin::deallocate);
-  return {&backend_, static_cast<std::byte*>(scratch_.get())};
+  return static_cast<std::byte*>(scratch_.get());
 }
 
-void Lane::upload(const Transfer& piece) {
-  if (piece.is_plain()) {
-    queue_across(piece, stream_.handle());
-  } else {
-    queue_across(piece.gather_into(scratch()), stream_.handle());
-    queue_on_device(piece.scatter_from(scratch()), stream_.handle());
-  }
-  slots_.at(current_).free.record(stream_.handle());
+Lane::Buffer& Lane::next_buffer() {
+  Buffer& buffer = buffers_.at(buffers_taken_++ % buffers_.size());
+  buffer.free_.wait();
+  return buffer;
 }
 
-void Lane::download(const Transfer& piece, Place buffer) {
-  Transfer gather = piece.gather_into(buffer);
-  if (!gather.is_plain()) {
-    queue_on_device(piece.gather_into(scratch()), stream_.handle());
-    gather = {buffer, scratch(), {}, piece.source_bytes()};
-  }
-  queue_across(gather, stream_.handle());
-  finish();
+void Lane::upload(std::byte* to, Buffer& from, std::int64_t bytes) {
+  backend_.call(&tb_plugin::copy, to, from.address(), static_cast<std::uint64_t>(bytes),
+                TB_HOST_TO_DEVICE, stream());
+  from.free_.record(stream());
 }
 
-void Lane::finish() { backend_.call(&tb_plugin::synchronize_stream, stream_.handle()); }
+const Event& Lane::download(std::byte* to, const std::byte* from, std::int64_t bytes) {
+  backend_.call(&tb_plugin::copy, to, from, static_cast<std::uint64_t>(bytes), TB_DEVICE_TO_HOST,
+                stream());
+  Event& arrival = arrivals_.at(downloads_++ % arrivals_.size());
+  arrival.record(stream());
+  return arrival;
+}
+
+void Lane::finish() { backend_.call(&tb_plugin::synchronize_stream, stream()); }
+
+Lane& Lanes::to(Backend& backend) {
+  std::shared_ptr<Lane>& lane = lanes_[&backend];
+  if (!lane) lane = Lane::borrow(backend);
+  return *lane;
+}
+
+void Lanes::finish() {
+  for (const auto& [backend, lane] : lanes_) lane->finish();
+}
 
 }  // namespace tensorbus

@@ -29,22 +29,28 @@ constexpr std::int64_t width_of(std::uint32_t format) {
   return format == TB_FORMAT_FLOAT32 ? 4 : 2;
 }
 
-/// Joins the axes that continue each other, and folds those that continue the run into it.
-void merge_axes(Transfer& transfer) {
-  std::vector<Axis> merged;
-  for (auto axis = transfer.axes.rbegin(); axis != transfer.axes.rend(); ++axis) {
-    const Axis inner = merged.empty()
-                           ? Axis{transfer.run, transfer.destination_unit(), transfer.source_unit()}
-                           : merged.back();
-    if (axis->length == 1) continue;
-    if (axis->destination == inner.length * inner.destination &&
-        axis->source == inner.length * inner.source) {
-      (merged.empty() ? transfer.run : merged.back().length) *= axis->length;
-    } else {
-      merged.push_back(*axis);
+/// Whether the axis starts each index where the one inside it, or else the run, has ended.
+bool continues(const Transfer& transfer, std::size_t at) {
+  const Axis& axis = transfer.axes[at];
+  const Axis inner = at + 1 < transfer.axes.size()
+                         ? transfer.axes[at + 1]
+                         : Axis{transfer.run, transfer.destination_unit(), transfer.source_unit()};
+  return axis.destination == inner.length * inner.destination &&
+         axis.source == inner.length * inner.source;
+}
+
+/// Folds each axis into what is inside it, if it continues that in all the transfers.
+void merge_axes(std::span<Transfer> alike) {
+  for (std::size_t at = alike.front().axes.size(); at-- > 0;) {
+    if (!std::ranges::all_of(alike, [&](const Transfer& one) { return continues(one, at); })) {
+      continue;
+    }
+    for (Transfer& transfer : alike) {
+      std::vector<Axis>& axes = transfer.axes;
+      (at + 1 < axes.size() ? axes[at + 1].length : transfer.run) *= axes[at].length;
+      axes.erase(axes.begin() + static_cast<std::ptrdiff_t>(at));
     }
   }
-  transfer.axes.assign(merged.rbegin(), merged.rend());
 }
 
 /// Unconverted transfers are planned in bits, so that packed types need no case of their own.
@@ -67,18 +73,17 @@ void pack_side(Transfer& transfer, std::int64_t Axis::* side, std::int64_t unit)
     axis.*side = stride;
     stride *= axis.length;
   }
-  merge_axes(transfer);
+  merge_axes({&transfer, 1});
 }
 
 void advance(Transfer& transfer, const Axis& axis, std::int64_t index) {
-  transfer.destination.address += index * axis.destination;
-  transfer.source.address += index * axis.source;
+  transfer.destination.offset += index * axis.destination;
+  transfer.source.offset += index * axis.source;
 }
 
-}  // namespace
-
-Transfer Transfer::between(Place destination, const Geometry& to, Place source,
-                           const Geometry& from) {
+/// An axis for each dimension. Without a conversion, the run and the strides count bits.
+Transfer unmerged(const Location& destination, const Geometry& to, const Location& source,
+                  const Geometry& from) {
   Transfer transfer{destination, source};
   if (to.dtype != from.dtype) transfer.conversion = conversion_between(to.dtype, from.dtype);
   if (to.size() == 0) return transfer;
@@ -91,9 +96,41 @@ Transfer Transfer::between(Place destination, const Geometry& to, Place source,
   }
   std::ranges::sort(transfer.axes, std::greater(),
                     [](const Axis& axis) { return std::abs(axis.destination); });
-  merge_axes(transfer);
-  if (!transfer.conversion) bits_to_bytes(transfer, to.dtype);
   return transfer;
+}
+
+void simplify(std::span<Transfer> alike, DType dtype) {
+  merge_axes(alike);
+  for (Transfer& transfer : alike) {
+    if (!transfer.conversion) bits_to_bytes(transfer, dtype);
+  }
+}
+
+Transfer simplified(Transfer transfer, DType dtype) {
+  simplify({&transfer, 1}, dtype);
+  return transfer;
+}
+
+}  // namespace
+
+Transfer Transfer::between(Place destination, const Geometry& to, Place source,
+                           const Geometry& from) {
+  return simplified(unmerged(Location::of(destination), to, Location::of(source), from), to.dtype);
+}
+
+Transfer Transfer::between(const Region& destination, const Region& source) {
+  const Geometry& to = destination.geometry;
+  return simplified(unmerged(destination.start, to, source.start, source.geometry), to.dtype);
+}
+
+std::vector<Transfer> Transfer::alike(const Region& destination, std::span<const Region> sources) {
+  const Geometry& to = destination.geometry;
+  std::vector<Transfer> transfers;
+  for (const Region& source : sources) {
+    transfers.push_back(unmerged(destination.start, to, source.start, source.geometry));
+  }
+  simplify(transfers, to.dtype);
+  return transfers;
 }
 
 std::int64_t Transfer::destination_unit() const noexcept {
@@ -129,17 +166,17 @@ void Transfer::split(std::int64_t most_bytes, std::vector<Transfer>& pieces) con
     Transfer& piece = pieces.emplace_back(*this);
     advance(piece, outer, index);
     (axes.empty() ? piece.run : piece.axes.front().length) = std::min(step, outer.length - index);
-    merge_axes(piece);
+    if (!axes.empty() && piece.axes.front().length == 1) piece.axes.erase(piece.axes.begin());
   }
 }
 
-Transfer Transfer::gather_into(Place buffer) const {
+Transfer Transfer::gather_into(Location buffer) const {
   Transfer half{buffer, source, axes, run * source_unit()};
   pack_side(half, &Axis::destination, 1);
   return half;
 }
 
-Transfer Transfer::scatter_from(Place buffer) const {
+Transfer Transfer::scatter_from(Location buffer) const {
   Transfer half{destination, buffer, axes, run, conversion};
   pack_side(half, &Axis::source, source_unit());
   return half;

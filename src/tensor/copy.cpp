@@ -72,7 +72,7 @@ void CopyBatch::run_through_temporary() {
   for (const Transfer& transfer : transfers_) {
     Backend& backend = *transfer.source.backend;
     temporaries.push_back(allocate_memory(backend, transfer.source_bytes()));
-    const Place buffer{&backend, temporaries.back().get()};
+    const Location buffer = Location::of({&backend, temporaries.back().get()});
     gathers.push_back(transfer.gather_into(buffer));
     scatters.push_back(transfer.scatter_from(buffer));
   }

@@ -52,6 +52,22 @@ endforeach()
 add_test(NAME tensorbus_tests COMMAND tensorbus_tests)
 set_tests_properties(tensorbus_tests PROPERTIES TIMEOUT 900)
 
+# A program of its own, because the archive's devices must not take the place of the library's.
+add_executable(tensorbus_engine_tests engine/copy_program_test.cpp main.cpp support.cpp)
+target_link_libraries(tensorbus_engine_tests PRIVATE
+  tensorbus_core tensorbus_warnings GTest::gtest ${CMAKE_DL_LIBS})
+target_include_directories(tensorbus_engine_tests PRIVATE
+  ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/plugins)
+target_compile_definitions(tensorbus_engine_tests PRIVATE
+  TENSORBUS_PLUGIN_DIR="${TENSORBUS_PRIVATE_BUILD_DIR}/plugins")
+target_compile_options(tensorbus_engine_tests PRIVATE -O1)
+foreach(plugin sim cuda opencl)
+  if(TARGET tensorbus_${plugin})
+    add_dependencies(tensorbus_engine_tests tensorbus_${plugin})
+  endif()
+endforeach()
+add_test(NAME tensorbus_engine_tests COMMAND tensorbus_engine_tests)
+
 # A program of its own, because it loads the vendors' compilers, which other tests must not find.
 add_executable(tensorbus_gpu_compiler_tests gpu_compiler_test.cpp)
 target_link_libraries(tensorbus_gpu_compiler_tests PRIVATE

@@ -12,7 +12,9 @@
 #include "hip/hiprtc.hpp"
 
 namespace tensorbus::kernels {
+extern const char* const checksum_source;
 extern const char* const dialect_source;
+extern const char* const reduce_source;
 extern const char* const send_step_source;
 extern const char* const strided_copy_source;
 }  // namespace tensorbus::kernels
@@ -169,12 +171,19 @@ TEST_P(GpuCompiler, CompilesEveryFunctionOfTheDialect) {
 
 TEST_P(GpuCompiler, RecordsTheParametersOfTheStridedCopyAndASoftmax) {
   const std::string image = image_of(std::string(kernels::strided_copy_source) + softmax);
-  EXPECT_TRUE(show_parameters(image, "tb_strided_copy").starts_with("(8 2 1 8)(8 3 1 8)("));
+  EXPECT_TRUE(show_parameters(image, "tb_copy_one").starts_with("(8 2 1 8)(8 3 1 8)("));
   EXPECT_EQ(show_parameters(image, "softmax"), "(8 2 4 16)(8 3 4 16)(4 1 0 32)");
   EXPECT_EQ(show_parameters(image, "soft"), "");
   EXPECT_EQ(show_parameters(image, "norm"), "(8 2 0 64)(2 1 2 16)(1 1 6 8)(8 3 0 0)(8 1 2 64)");
   EXPECT_EQ(show_parameters(image, "plain"), "no record");
   EXPECT_NE(image.find(std::string(kernel_prefix) + "softmax" + '\0'), std::string::npos);
+}
+
+TEST_P(GpuCompiler, CompilesTheKernelsThatReduceAndChecksum) {
+  const std::string image =
+      image_of(std::string(kernels::reduce_source) + kernels::checksum_source);
+  EXPECT_NE(show_parameters(image, "tb_reduce_table"), "no record");
+  EXPECT_NE(show_parameters(image, "tb_checksum"), "no record");
 }
 
 TEST_P(GpuCompiler, CompilesTheKernelThatSendsAStep) {

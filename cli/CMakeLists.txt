@@ -1,6 +1,7 @@
 add_executable(tensorbus_command
   actions.cpp conform.cpp doctor.cpp isolated.cpp lines.cpp listings.cpp main.cpp output.cpp
-  progress_bar.cpp tail.cpp trials.cpp)
+  progress_bar.cpp tail.cpp trials.cpp
+  binding.cpp processes.cpp rank_starter.cpp run.cpp supervisor.cpp)
 target_link_libraries(tensorbus_command PRIVATE
   tensorbus::tensorbus tensorbus_warnings
   CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -24,7 +25,12 @@ struct Arguments {
   std::optional<int> timeout;
   /// For the channel, and for each message.
   std::optional<Duration> wait;
+  /// What follows the program that `run` is given as `name`.
+  std::vector<std::string> passed_on;
+  Duration grace = std::chrono::seconds(5);
+  int ranks = 0;
   int index = 0;
+  bool bind = false;
   bool writable = false;
   bool json = false;
 };
@@ -41,5 +47,7 @@ void run_tail(const Arguments& arguments);
 void run_devices(const Arguments& arguments);
 void run_doctor(const Arguments& arguments);
 void run_conform(const Arguments& arguments);
+/// Exits with the ranks' status.
+[[noreturn]] void run_ranks(const Arguments& arguments);
 
 }  // namespace tensorbus::cli

@@ -10,9 +10,9 @@
 #include <cstdio>
 #include <cstring>
 #include <memory>
-#include <system_error>
 
 #include "output.hpp"
+#include "processes.hpp"
 
 namespace tensorbus::cli {
 namespace {
@@ -23,10 +23,6 @@ struct CloseFile {
   void operator()(std::FILE* file) const noexcept { std::fclose(file); }
 };
 using File = std::unique_ptr<std::FILE, CloseFile>;
-
-[[noreturn]] void fail_system(const char* action) {
-  throw std::system_error(errno, std::generic_category(), action);
-}
 
 /// Unlike a pipe, it never fills and never waits for a grandchild to close it.
 File make_scratch_file() {

@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <charconv>
 #include <exception>
 #include <string>
@@ -13,6 +14,7 @@ namespace {
 
 constexpr int failure_status = 1;
 constexpr int usage_status = 2;
+constexpr int most_ranks = 1024;
 
 /// CLI11's own conversion reads 010 as octal, and some releases clamp what overflows.
 template <class Number>
@@ -34,10 +36,16 @@ int parse_index(const std::string& text) {
   return parse_number<std::uint16_t>("--index", text, "a reader's index");
 }
 
-Duration parse_timeout(const std::string& text) {
-  const auto seconds = parse_number<double>("--timeout", text, "a number of seconds");
+int parse_ranks(const std::string& text) {
+  const int ranks = parse_number<int>("-n", text, "a number of ranks");
+  if (ranks >= 1 && ranks <= most_ranks) return ranks;
+  throw CLI::ValidationError("-n", cli::text("{} is not from 1 to {}", ranks, most_ranks));
+}
+
+Duration parse_seconds(const char* option, const std::string& text) {
+  const auto seconds = parse_number<double>(option, text, "a number of seconds");
   if (seconds >= 0) return Duration(seconds);
-  throw CLI::ValidationError("--timeout", quoted_text(text) + " is not zero or more");
+  throw CLI::ValidationError(option, quoted_text(text) + " is not zero or more");
 }
 
 Metadata parse_metadata(const std::vector<std::string>& pairs) {
@@ -52,6 +60,28 @@ Metadata parse_metadata(const std::vector<std::string>& pairs) {
     }
   }
   return metadata;
+}
+
+/// Takes off the words after the program of `run`, which CLI11 would interpret, and spells mpirun's
+/// -np as CLI11 needs it.
+std::vector<std::string> take_passed_on(std::vector<std::string>& words) {
+  auto word = words.begin();
+  const auto skip_options = [&] {
+    while (word != words.end() && word->starts_with('-')) {
+      if (*word == "-np") *word = "-n";
+      const std::string& option = *word++;
+      if (option == "--") return;
+      const bool has_value = option == "-n" || option == "--dir" || option == "--grace";
+      if (has_value && word != words.end()) ++word;
+    }
+  };
+  skip_options();
+  if (word == words.end() || *word++ != "run") return {};
+  skip_options();
+  if (word == words.end()) return {};
+  std::vector<std::string> passed_on(++word, words.end());
+  words.erase(word, words.end());
+  return passed_on;
 }
 
 class CommandLine {
@@ -71,13 +101,15 @@ class CommandLine {
     add_json(add("devices", "List the devices", run_devices));
     add_json(add("doctor", "Try each path here, and say why any does not work", run_doctor));
     add_conform();
+    add_run();
     add("serve", "Run the bus's keeper in the foreground", run_serve);
     add("stop", "Remove every name and end the keeper", run_stop);
   }
 
-  int run(int count, char** values) {
+  int run(std::vector<std::string> words) {
+    arguments_.passed_on = take_passed_on(words);
     try {
-      app_.parse(count, values);
+      app_.parse(std::vector(words.rbegin(), words.rend()));
       if (chosen_ == nullptr) throw CLI::RequiredError("a subcommand");
     } catch (const CLI::Success& request) {
       return app_.exit(request);
@@ -158,7 +190,8 @@ class CommandLine {
             "The reader whose messages it consumes (default: 0)")
         ->type_name("N");
     tail.add_option_function<std::string>(
-            "--timeout", [this](const std::string& text) { arguments_.wait = parse_timeout(text); },
+            "--timeout",
+            [this](const std::string& text) { arguments_.wait = parse_seconds("--timeout", text); },
             "For the channel (default: 10), and for each message (default: none)")
         ->type_name("SECONDS");
   }
@@ -180,6 +213,22 @@ class CommandLine {
         ->check(CLI::Range(1, 86'400).description(""));
   }
 
+  void add_run() {
+    CLI::App& run = add("run", "Start a program as each rank of a group", run_ranks);
+    run.add_option_function<std::string>(
+           "-n", [this](const std::string& text) { arguments_.ranks = parse_ranks(text); },
+           "The number of ranks; also -np")
+        ->type_name("N")
+        ->required();
+    run.add_flag("--bind", arguments_.bind, "Pin each rank to its share of the cores");
+    run.add_option_function<std::string>(
+           "--grace",
+           [this](const std::string& text) { arguments_.grace = parse_seconds("--grace", text); },
+           "From a rank's failure to SIGTERM for the rest, and from then to SIGKILL (default: 5)")
+        ->type_name("SECONDS");
+    run.add_option("PROGRAM", arguments_.name, "All that follows it is its own")->required();
+  }
+
   CLI::App app_{"Shares named tensors between processes, on CPU and GPU.", "tensorbus"};
   Arguments arguments_;
   Action chosen_ = nullptr;
@@ -191,7 +240,7 @@ class CommandLine {
 int main(int count, char** values) {
   namespace cli = tensorbus::cli;
   try {
-    return cli::CommandLine().run(count, values);
+    return cli::CommandLine().run({values + std::min(count, 1), values + count});
   } catch (const std::exception& error) {
     cli::print_error(error.what());
     return cli::failure_status;

@@ -1,11 +1,13 @@
 // Runs the tests or, after --peer, plays the second process of one of them.
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <fstream>
 #include <iostream>
 #include <optional>
 
+#include "group/launcher.hpp"
 #include "support.hpp"
 
 namespace {
@@ -31,9 +33,22 @@ void print_maps_after_host_work() {
   std::cout << std::ifstream("/proc/self/maps").rdbuf();
 }
 
+/// Each "then" starts a child, with the settings before it. The last child prints what it finds.
+void print_launch(const std::vector<std::string>& words) {
+  if (const auto then = std::ranges::find(words, "then"); then != words.end()) {
+    std::vector<std::string> rest(then, words.end());
+    rest.front() = "launch";
+    std::cout << test::run_peer(rest, {words.begin() + 1, then});
+  } else {
+    const tb::group::Launch launch = tb::group::find_launch();
+    std::cout << launch.job << ' ' << launch.rank << ' ' << launch.size;
+  }
+}
+
 int play_peer(const std::vector<std::string>& words) try {
   ::alarm(120);
   if (words.at(0) == "read") print_tensor(words.at(1), words.at(2));
+  if (words.at(0) == "launch") print_launch(words);
   if (words.at(0) == "plugins") print_plugins();
   if (words.at(0) == "maps") print_maps_after_host_work();
   return 0;

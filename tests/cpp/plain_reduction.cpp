@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <complex>
 #include <cstring>
 #include <random>
 
@@ -23,7 +22,10 @@ struct Native {
     std::memcpy(&value, from, sizeof value);
     return value;
   }
-  void store(std::uint8_t* to, T value) const { std::memcpy(to, &value, sizeof value); }
+  void store(std::uint8_t* to, T value) const {
+    if (std::isnan(value)) value = NAN;
+    std::memcpy(to, &value, sizeof value);
+  }
 };
 
 struct Integer {
@@ -39,30 +41,40 @@ struct Integer {
   void store(std::uint8_t* to, Value value) const { std::memcpy(to, &value, bytes); }
 };
 
-/// Only its finite values.
+/// IEEE 754's infinities and NaNs; or only a NaN at each end; or only a NaN in place of -0.
+enum Specials : std::uint8_t { ieee, fn, fnuz };
+
 struct SmallFloat {
   using Value = float;
   tb::DType dtype;
   int mantissa;
   int bias;
-  bool has_negative_zero = true;
+  Specials specials = ieee;
   std::size_t bytes = dtype.bits / 8U;
   int sign = 1 << (dtype.bits - 1);
+  /// The code after the largest finite one.
+  int overflow = sign - (specials == ieee ? 1 << mantissa : specials == fn ? 1 : 0);
+  int nan = overflow + (specials == ieee ? 1 << (mantissa - 1) : 0);
 
   float load(const std::uint8_t* from) const {
     int code = 0;
     std::memcpy(&code, from, bytes);
+    if (code == nan || code % sign == nan || code % sign > overflow) return NAN;
+    if (code % sign == overflow) return code >= sign ? -INFINITY : INFINITY;
     const int exponent = std::max((code % sign) >> mantissa, 1);
     const int steps = code % sign - ((exponent - 1) << mantissa);
     return std::ldexp(static_cast<float>(steps), exponent - bias - mantissa) *
            (code >= sign ? -1.0F : 1.0F);
   }
   void store(std::uint8_t* to, float value) const {
-    const int exponent = value == 0 ? 1 : std::max(std::ilogb(value) + bias, 1);
-    const double steps = std::ldexp(double{std::abs(value)}, mantissa + bias - exponent);
-    int code = ((exponent - 1) << mantissa) + static_cast<int>(std::nearbyint(steps));
-    if (std::signbit(value) && (code != 0 || has_negative_zero)) code += sign;
+    int code = std::isnan(value) ? nan : std::isinf(value) ? overflow : nearest(std::abs(value));
+    if (std::signbit(value) && !std::isnan(value) && (code != 0 || specials != fnuz)) code |= sign;
     std::memcpy(to, &code, bytes);
+  }
+  [[nodiscard]] int nearest(double magnitude) const {
+    const int exponent = magnitude == 0 ? 1 : std::max(std::ilogb(magnitude) + bias, 1);
+    const double steps = std::nearbyint(std::ldexp(magnitude, mantissa + bias - exponent));
+    return std::min(((exponent - 1) << mantissa) + static_cast<int>(steps), overflow);
   }
 };
 
@@ -70,11 +82,11 @@ const std::vector<SmallFloat> small_floats{{tb::float16, 10, 15},
                                            {tb::bfloat16, 7, 127},
                                            {tb::float8_e3m4, 4, 3},
                                            {tb::float8_e4m3, 3, 7},
-                                           {tb::float8_e4m3fn, 3, 7},
+                                           {tb::float8_e4m3fn, 3, 7, fn},
                                            {tb::float8_e5m2, 2, 15},
-                                           {tb::float8_e4m3b11fnuz, 3, 11, false},
-                                           {tb::float8_e4m3fnuz, 3, 8, false},
-                                           {tb::float8_e5m2fnuz, 2, 16, false}};
+                                           {tb::float8_e4m3b11fnuz, 3, 11, fnuz},
+                                           {tb::float8_e4m3fnuz, 3, 8, fnuz},
+                                           {tb::float8_e5m2fnuz, 2, 16, fnuz}};
 
 bool is_integer(tb::DType dtype) {
   return dtype.code == Code::signed_integer || dtype.code == Code::unsigned_integer ||
@@ -101,6 +113,9 @@ bool is_below(T left, T right) {
 
 template <class T>
 T combine(T left, tb::ReduceOp op, T right) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if ((op == min || op == max) && std::isunordered(left, right)) return NAN;
+  }
   if (op == sum || op == avg) return left + right;
   if (op == min) return is_below(right, left) ? right : left;
   if (op == max) return is_below(left, right) ? right : left;
@@ -131,16 +146,32 @@ Bytes fold(const Format& format, const std::vector<ByteSpan>& sources, tb::Reduc
   return result;
 }
 
+/// Unlike std::complex, it does not recover an infinity from two NaNs.
 template <class T>
 Bytes multiply_complex(const std::vector<ByteSpan>& sources) {
-  const Native<std::complex<T>> format;
-  Bytes result(sources[0].begin(), sources[0].end());
-  for (const ByteSpan& source : std::span(sources).subspan(1)) {
-    for (std::size_t at = 0; at < result.size(); at += format.bytes) {
-      format.store(&result[at], format.load(&result[at]) * format.load(&source[at]));
+  const Native<T> part;
+  Bytes result(sources[0].size());
+  for (std::size_t at = 0; at < result.size(); at += 2 * part.bytes) {
+    T real = part.load(&sources[0][at]);
+    T imaginary = part.load(&sources[0][at + part.bytes]);
+    for (const ByteSpan& source : std::span(sources).subspan(1)) {
+      const T across = part.load(&source[at]);
+      const T up = part.load(&source[at + part.bytes]);
+      const T next_real = real * across - imaginary * up;
+      imaginary = real * up + imaginary * across;
+      real = next_real;
     }
+    part.store(&result[at], real);
+    part.store(&result[at + part.bytes], imaginary);
   }
   return result;
+}
+
+/// Any byte but 0 is true.
+tb::ReduceOp for_booleans(tb::ReduceOp op) {
+  if (op == sum || op == max || op == bitwise_or) return logical_or;
+  if (op == prod || op == min || op == bitwise_and) return logical_and;
+  return op == bitwise_xor ? logical_xor : op;
 }
 
 }  // namespace
@@ -179,7 +210,7 @@ Bytes random_operands(tb::DType dtype, std::size_t bytes) {
 Bytes reduce_plainly(const std::vector<ByteSpan>& sources, tb::DType dtype, tb::ReduceOp op) {
   if (dtype == tb::complex64 && op == prod) return multiply_complex<float>(sources);
   if (dtype == tb::complex128 && op == prod) return multiply_complex<double>(sources);
-  if (dtype == tb::boolean && op == sum) op = logical_or;
+  if (dtype == tb::boolean) op = for_booleans(op);
   return with_format(dtype, [&](const auto& format) { return fold(format, sources, op); });
 }
 

@@ -35,6 +35,9 @@ while True:
 TAKE_TERMINAL = ["sh", "-c", 'exec "$@" <>"$0"']
 
 
+WITH_PACKAGE = {"PYTHONPATH": str(Path(tb.__file__).parent.parent)}
+
+
 def shell(script):
     return ["sh", "-c", script]
 
@@ -291,8 +294,7 @@ tb.Bus().publish("kept", {"w": tb.as_tensor(bytearray(b"weights"))}, persist=Tru
 print(flush=True)
 sys.stdin.read()
 """
-    environment = os.environ | {"PYTHONPATH": str(Path(tb.__file__).parent.parent)}
-    job = start("-n", 1, sys.executable, "-c", source, env=environment)
+    job = start("-n", 1, sys.executable, "-c", source, env=os.environ | WITH_PACKAGE)
     job.lines(1)
     keeper = (bus_dir / "keeper.pid").read_text()
     if killed:
@@ -301,6 +303,29 @@ sys.stdin.read()
     with tb.Bus(bus_dir) as bus, bus.open("kept", timeout=0) as snapshot:
         assert to_numpy(snapshot["w"]).tobytes() == b"weights"
     assert (bus_dir / "keeper.pid").read_text() == keeper
+
+
+def test_ranks_join_and_the_survivors_of_a_kill_hear_of_it(start):
+    source = """
+import array, os, tensorbus as tb
+group = tb.init()
+total = array.array("q", [group.rank + 1])
+group.all_reduce(tb.as_tensor(total))
+os.write(1, f"{group.rank} of {group.size}: {total[0]}\\n".encode())
+try:
+    group.barrier()
+    if group.rank == 1:
+        os.kill(os.getpid(), 9)
+    group.barrier()
+except tb.PeerDied:
+    os.write(1, b"bereaved\\n")
+    os._exit(1)
+"""
+    job = start(
+        "-n", 3, "--grace", "inf", sys.executable, "-c", source, env=os.environ | WITH_PACKAGE
+    )
+    output = ["0 of 3: 6", "1 of 3: 6", "2 of 3: 6", "bereaved", "bereaved"]
+    assert job.end() == (137, output, "tensorbus: rank 1 was killed by signal 9 (Killed)\n")
 
 
 def shares(start, *words, **options):

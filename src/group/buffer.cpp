@@ -64,10 +64,10 @@ Found find_symmetric(Team& team, const View& view, int rank, const char* role) {
   team.check_rank(rank);
   Found found = team.world().regions().find(view);
   if (!found) {
+    team.check_open();  // another thread may have just left, which ends every region
     fail<InvalidArgument>(
         "the {} is not within this rank's symmetric memory; use a view of what the group's empty "
-        "or "
-        "register_buffer returned, that has not been freed",
+        "or register_buffer returned, that has not been freed",
         role);
   }
   if (found->copies.data()[team.world_rank(rank)] == nullptr) {

@@ -14,7 +14,7 @@ const char* as_text(const std::byte* bytes) { return reinterpret_cast<const char
 
 Call::Call(Team& team, Operation operation, Duration timeout)
     : team_(team),
-      turn_(team.collectives().busy, "in a collective"),
+      turn_(team, team.collectives().busy, "in a collective"),
       step_(team.collectives().step),
       operation_(operation),
       timeout_(timeout),

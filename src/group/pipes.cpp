@@ -30,7 +30,7 @@ Passage::Passage(Team& team, const Buffer& buffer, int peer, bool sends)
     : team_(team),
       buffer_(buffer),
       peer_(checked_peer(team, peer)),
-      turn_(sends ? team.link(peer).sending : team.link(peer).receiving,
+      turn_(team, sends ? team.link(peer).sending : team.link(peer).receiving,
             sends ? "sending to that rank" : "receiving from that rank"),
       pipe_(sends ? team.pipe(team.rank(), peer) : team.pipe(peer, team.rank())),
       signature_(Signature::of(Operation::send, buffer.dtype, buffer.count)),

@@ -19,7 +19,8 @@ TeamKit TeamKit::from(std::uint64_t id, std::span<const os::SharedDescriptor> fi
   return {{id, files[0]}, files[1], files[2]};
 }
 
-void Turn::fail_busy(const char* activity) {
+void Turn::fail_busy(const Team& team, const char* activity) {
+  team.check_open();  // leaving takes the collective turn for good
   fail<InvalidArgument>(
       "this rank is already {}, in another thread or a signal handler; give each thread a team of "
       "its own",

@@ -30,13 +30,13 @@ struct TeamKit {
 /// Keeps two threads of a rank from using one thing at once.
 class Turn : Immovable {
  public:
-  Turn(std::atomic<bool>& busy, const char* activity) : busy_(busy) {
-    if (busy.exchange(true, std::memory_order_acquire)) fail_busy(activity);
+  Turn(const detail::Team& team, std::atomic<bool>& busy, const char* activity) : busy_(busy) {
+    if (busy.exchange(true, std::memory_order_acquire)) fail_busy(team, activity);
   }
   ~Turn() { busy_.store(false, std::memory_order_release); }
 
  private:
-  [[noreturn]] static void fail_busy(const char* activity);
+  [[noreturn]] static void fail_busy(const detail::Team& team, const char* activity);
 
   std::atomic<bool>& busy_;
 };

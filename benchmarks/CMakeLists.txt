@@ -37,3 +37,9 @@ if(TARGET tensorbus_cuda)
   target_link_libraries(tensorbus_bench_tokens_cuda PRIVATE
     tensorbus::tensorbus tensorbus_warnings ${CMAKE_DL_LIBS})
 endif()
+
+if(TARGET MPI::MPI_CXX)
+  add_executable(tensorbus_bench_collectives collectives.cpp)
+  target_link_libraries(tensorbus_bench_collectives PRIVATE
+    tensorbus::tensorbus MPI::MPI_CXX tensorbus_warnings)
+endif()

@@ -33,6 +33,8 @@ CASES = (
     "messages_python",
     "idle_reader",
     "writer_killed",
+    "collectives",
+    "collectives_wide",
 )
 ROW = "{:<44} {:>10}  {:<34} {:>10}  {:>13}  {:<9} {}"
 

@@ -24,7 +24,9 @@ inline const std::int64_t staged_bytes = knob("K_STAGED", 128 * kibibyte);
 inline const std::int64_t staged_shared_bytes = knob("K_STAGED_SHARED", 64 * kibibyte);
 /// From here on, the root of a broadcast does a share of the copying.
 inline const std::int64_t shared_broadcast_bytes = knob("K_SHARE", 8 * kibibyte);
-inline const std::int64_t streaming_bytes = knob("K_STREAM", 32 * mebibyte);
+inline const std::int64_t streaming_bytes = knob("K_STREAM", 16 * mebibyte);
+inline const std::int64_t fan_bytes = knob("K_FAN", 1 * mebibyte);
+inline const std::int64_t swap = knob("K_SWAP", 0);
 
 /// A rank's share of a step, when it stages something else for each of the others.
 [[nodiscard]] inline std::int64_t lane_bytes(int ranks) noexcept {

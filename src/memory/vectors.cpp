@@ -74,25 +74,27 @@ const Reducers& reducers_of(const VectorSet& set, DType dtype) noexcept {
 [[gnu::noinline]] void copy_streaming(std::byte* to, const std::byte* from,
                                       std::size_t bytes) noexcept {
 #ifdef __x86_64__
-  constexpr std::size_t block = 4 * page_bytes;  // four pages at once keep more prefetchers busy
   const auto stream_line = [&](std::size_t at) {
     const auto* source = reinterpret_cast<const __m128i_u*>(from + at);
     auto* destination = reinterpret_cast<__m128i*>(to + at);
-    __builtin_prefetch(from + at + 2 * line_bytes);
-    for (int part = 0; part < 4; ++part) {
-      _mm_stream_si128(destination + part, _mm_loadu_si128(source + part));
-    }
+    __builtin_prefetch(from + at + 8 * line_bytes);
+    const __m128i parts[] = {_mm_loadu_si128(source), _mm_loadu_si128(source + 1),
+                             _mm_loadu_si128(source + 2), _mm_loadu_si128(source + 3)};
+    for (const __m128i part : parts) _mm_stream_si128(destination++, part);
   };
   const std::size_t head = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % line_bytes);
   std::memcpy(to, from, head);
   to += head, from += head, bytes -= head;
-  for (; bytes >= block; to += block, from += block, bytes -= block) {
-    for (std::size_t column = 0; column < page_bytes; column += line_bytes) {
-      for (std::size_t at = column; at < block; at += page_bytes) stream_line(at);
-    }
+  // Four runs at once keep more prefetchers busy. They start a quarter of a page apart, because a
+  // load waits for a streaming store to the same place in another page.
+  const std::size_t pages = bytes / 4 / page_bytes;
+  const std::size_t run = pages == 0 ? 0 : pages * page_bytes - page_bytes / 4;
+  for (std::size_t at = 0; at < run; at += line_bytes) {
+    for (std::size_t index = 0; index < 4; ++index) stream_line(index * run + at);
   }
-  for (; bytes >= line_bytes; to += line_bytes, from += line_bytes, bytes -= line_bytes)
-    stream_line(0);
+  const std::size_t lines = bytes / line_bytes * line_bytes;
+  for (std::size_t at = 4 * run; at < lines; at += line_bytes) stream_line(at);
+  to += lines, from += lines, bytes -= lines;
   _mm_sfence();
 #endif
   std::memcpy(to, from, bytes);

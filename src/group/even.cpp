@@ -48,6 +48,18 @@ void broadcast_directly(Call& call, const Buffer& buffer, int root, const Locati
   call.release();
 }
 
+/// An all-gather that reads each source once. A fold of one source is a copy to many places.
+void fan_out(Call& call, const Buffer& source, const Locations& locations) {
+  std::vector<std::byte*>& copies = call.team().collectives().destinations;
+  for (int places = 0; places < call.size(); ++places) {
+    copies.data()[places] = locations.reach(Side::destination, call.team().after(places),
+                                            call.rank() * source.bytes, source.bytes);
+  }
+  const Stores stores = tuning::stores_for(source.bytes * call.size() * call.size());
+  reducer_for(uint8, ReduceOp::bitwise_or)({copies, {&source.data, 1}, source.bytes, stores});
+  call.release();
+}
+
 }  // namespace
 
 void Group::broadcast(const Tensor& tensor, int root, const CallOptions& options) const {
@@ -58,11 +70,12 @@ void Group::broadcast(const Tensor& tensor, int root, const CallOptions& options
     const auto signature = Signature::of(call.operation(), buffer.dtype, buffer.count, root);
     const Broadcast pattern{call.rank(), root, {0, 0, buffer.bytes}};
     const Exchange exchange(call, buffer, buffer, pattern, buffer.bytes);
-    if (buffer.bytes <= tuning::eager_bytes) return exchange.run_eagerly(signature);
-    const Locations locations(call, &buffer, &buffer);
-    call.open(signature);
-    if (!locations.are_symmetric(Side::source)) return exchange.run(locations);
-    broadcast_directly(call, buffer, root, locations);
+    exchange.open_and_run(signature, buffer.bytes > tuning::eager_broadcast_bytes,
+                          [&](const Locations& locations) {
+                            if (!locations.are_symmetric(Side::source))
+                              return exchange.run(locations);
+                            broadcast_directly(call, buffer, root, locations);
+                          });
   });
 }
 
@@ -76,10 +89,12 @@ void Group::all_gather(const Tensor& destination, const Tensor& source,
     const auto signature = Signature::of(call.operation(), from.dtype, from.count);
     const AllGather pattern{call.rank(), from.bytes};
     const Exchange exchange(call, from, to, pattern, from.bytes);
-    if (from.bytes <= tuning::eager_bytes) return exchange.run_eagerly(signature);
-    const Locations locations(call, &from, &to);
-    call.open(signature);
-    exchange.run(locations);
+    exchange.open_and_run(
+        signature, from.bytes > tuning::eager_bytes, [&](const Locations& locations) {
+          const bool fans_out =
+              to.bytes >= tuning::fan_out_bytes && locations.are_symmetric(Side::destination);
+          fans_out ? fan_out(call, from, locations) : exchange.run(locations);
+        });
   });
 }
 
@@ -93,14 +108,9 @@ void Group::all_to_all(const Tensor& destination, const Tensor& source,
     const auto signature = Signature::of(call.operation(), from.dtype, from.count);
     const AllToAll pattern{call.rank(), from.bytes_of(from.block_for(call.size()))};
     const Exchange exchange(call, from, to, pattern, pattern.block);
-    if (pattern.block <= tuning::eager_bytes && from.bytes <= Slot::bulk_bytes) {
-      return exchange.run_eagerly(signature);
-    }
     // In place, only staging reads each piece before it is overwritten.
-    const bool in_place = from.data == to.data;
-    const Locations locations(call, in_place ? nullptr : &from, in_place ? nullptr : &to);
-    call.open(signature);
-    exchange.run(locations);
+    exchange.open_and_run(signature, from.data != to.data && pattern.block > tuning::eager_bytes,
+                          [&](const Locations& locations) { exchange.run(locations); });
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "group/locations.hpp"
 #include "group/tuning.hpp"
@@ -29,18 +30,28 @@ class Exchange {
   Exchange(Call& call, const Buffer& source, const Buffer& destination, const Pattern& pattern,
            std::int64_t longest) noexcept
       : call_(call),
-        source_(source.data),
-        destination_(destination.data),
+        source_(source),
+        destination_(destination),
         pattern_(pattern),
         longest_(longest),
+        uses_lanes_(Pattern::is_personal || call.size() <= 2),
+        piece_(uses_lanes_ ? tuning::lane_bytes(call.size()) : tuning::staged_shared_bytes),
         stores_(tuning::stores_for(destination.bytes * call.size())) {}
 
-  /// The data travels with the open(), so one step does it all.
-  void run_eagerly(const Signature& signature) const {
-    stage(call_.note(), 0, longest_);
+  /// For routes that are known before the open(). Tensors that are not offered are staged, even if
+  /// they are symmetric.
+  template <class Run>
+  void open_and_run(const Signature& signature, bool offers, Run run_symmetric) const {
+    const std::int64_t noted = Pattern::is_personal ? longest_ * (call_.size() - 1) : longest_;
+    if (noted <= std::int64_t{sizeof(Slot::note)}) return run_in_note(signature);
+    const Locations locations(call_, offers ? &source_ : nullptr, offers ? &destination_ : nullptr);
+    // If all ranks do this, the first piece travels with the open(), which saves a step.
+    if (locations.are_own_ordinary()) stage(0);
     call_.open(signature);
-    collect<&Call::note_of>(0, longest_);
-    keep_own();
+    if (!locations.are_all_ordinary()) return run_symmetric(locations);
+    keep_own(0, piece_);
+    collect(0);
+    run_staged(piece_);
   }
 
   /// After the open() that carried the locations.
@@ -50,7 +61,7 @@ class Exchange {
     } else if (locations.are_symmetric(Side::destination)) {
       push(locations);
     } else {
-      return run_staged();
+      return run_staged(0);
     }
     call_.release();
   }
@@ -62,7 +73,7 @@ class Exchange {
       const int from = call_.team().after(places);
       const Route route = pattern_.incoming(from);
       if (route.bytes == 0) continue;
-      copy_bytes(destination_ + route.destination,
+      copy_bytes(destination_.data + route.destination,
                  locations.reach(Side::source, from, route.source, route.bytes), route.bytes,
                  stores_);
     }
@@ -75,57 +86,85 @@ class Exchange {
       const Route route = pattern_.outgoing(to);
       if (route.bytes == 0) continue;
       copy_bytes(locations.reach(Side::destination, to, route.destination, route.bytes),
-                 source_ + route.source, route.bytes, stores_);
+                 source_.data + route.source, route.bytes, stores_);
     }
   }
 
  private:
-  void run_staged() const {
-    const std::int64_t lane =
-        Pattern::is_personal ? tuning::lane_bytes(call_.size()) : tuning::staged_shared_bytes;
-    for (std::int64_t at = 0; at < longest_; at += lane) {
-      stage(call_.bulk(), at, lane);
-      keep_own(at, lane);
+  /// The data shares a cache line with the open().
+  void run_in_note(const Signature& signature) const {
+    const std::int64_t stride = Pattern::is_personal ? longest_ : 0;
+    const int others = call_.size() - 1;
+    for (int places = 1; places <= (Pattern::is_personal ? others : std::min(others, 1));
+         ++places) {
+      give(call_.note() + (places - 1) * stride, call_.team().after(places), 0);
+    }
+    call_.open(signature);
+    for (int places = 1; places <= others; ++places) {
+      const int from = call_.team().after(places);
+      take(call_.note_of(from) + (others - places) * stride, from, 0);
+    }
+    keep_own();
+  }
+
+  void run_staged(std::int64_t from) const {
+    for (std::int64_t at = from; at < longest_; at += piece_) {
+      stage(at);
+      keep_own(at, piece_);
       call_.step();
-      collect<&Call::bulk_of>(at, lane);
+      collect(at);
     }
   }
 
-  /// If every rank gets the same bytes they are staged once, and otherwise in a lane for each.
-  void stage(std::byte* area, std::int64_t at, std::int64_t lane) const {
-    const int end = Pattern::is_personal ? call_.size() : std::min(call_.size(), 2);
-    for (int places = 1; places < end; ++places) {
+  void stage(std::int64_t at) const {
+    if (!uses_lanes_) return give(call_.bulk(), call_.team().after(1), at);
+    for (int places = 1; places < call_.size(); ++places) {
       const int to = call_.team().after(places);
-      const Route piece = pattern_.outgoing(to).piece(at, lane);
-      if (piece.bytes == 0) continue;
-      copy_bytes(area + (Pattern::is_personal ? to * lane : 0), source_ + piece.source,
-                 piece.bytes);
+      give(lane(call_.rank(), to), to, at);
     }
   }
 
-  template <auto AreaOf>
-  void collect(std::int64_t at, std::int64_t lane) const {
-    const std::int64_t offset = Pattern::is_personal ? call_.rank() * lane : 0;
+  void collect(std::int64_t at) const {
     for (int places = 1; places < call_.size(); ++places) {
       const int from = call_.team().after(places);
-      const Route piece = pattern_.incoming(from).piece(at, lane);
-      if (piece.bytes == 0) continue;
-      copy_bytes(destination_ + piece.destination, (call_.*AreaOf)(from) + offset, piece.bytes,
-                 stores_);
+      take(uses_lanes_ ? lane(from, call_.rank()) : call_.bulk_of(from), from, at);
     }
+    call_.team().collectives().lanes_swapped ^= uses_lanes_;
+  }
+
+  [[nodiscard]] std::byte* lane(int from, int to) const noexcept {
+    if (call_.team().collectives().lanes_swapped) std::swap(from, to);
+    return call_.team().tray(from).bytes.data() + to * piece_;
+  }
+
+  void give(std::byte* area, int to, std::int64_t at) const {
+    const Route piece = pattern_.outgoing(to).piece(at, piece_);
+    if (piece.bytes != 0) copy_bytes(area, source_.data + piece.source, piece.bytes);
+  }
+
+  void take(const std::byte* area, int from, std::int64_t at) const {
+    const Route piece = pattern_.incoming(from).piece(at, piece_);
+    if (piece.bytes != 0)
+      copy_bytes(destination_.data + piece.destination, area, piece.bytes, stores_);
   }
 
   void keep_own(std::int64_t at = 0, std::int64_t length = INT64_MAX) const {
     const Route piece = pattern_.incoming(call_.rank()).piece(at, length);
-    if (piece.bytes == 0 || destination_ + piece.destination == source_ + piece.source) return;
-    copy_bytes(destination_ + piece.destination, source_ + piece.source, piece.bytes, stores_);
+    if (piece.bytes == 0 || destination_.data + piece.destination == source_.data + piece.source)
+      return;
+    copy_bytes(destination_.data + piece.destination, source_.data + piece.source, piece.bytes,
+               stores_);
   }
 
   Call& call_;
-  const std::byte* source_;
-  std::byte* destination_;
+  const Buffer& source_;
+  const Buffer& destination_;
   const Pattern& pattern_;
   std::int64_t longest_;
+  /// Otherwise many ranks get the same bytes, which are staged once, in the slot.
+  bool uses_lanes_;
+  /// What one step moves along a route.
+  std::int64_t piece_;
   Stores stores_;
 };
 

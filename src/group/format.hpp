@@ -21,6 +21,8 @@ struct Seat {
   sync::LivenessPage life;
   /// Set for good once some process has had this rank. Release: "taken".
   std::atomic<std::uint32_t> taken;
+  /// The core on which it last had a long wait, counted from 1.
+  std::atomic<std::int32_t> core;
   /// The cores that it may run on, a bit each.
   std::array<std::uint64_t, 16> cores;
   /// For its waits on signals and messages.
@@ -45,7 +47,8 @@ struct alignas(128) WorldHeader {
   std::atomic<Failure> failure;
 };
 
-/// A team's memory starts with this. Two slots for each rank follow, then a pipe for each pair.
+/// A team's memory starts with this. Two slots and a tray for each rank follow, then a pipe for
+/// each pair.
 struct TeamHeader {
   /// For waits in collectives.
   sync::Bell bell;
@@ -65,6 +68,14 @@ struct alignas(64) Slot {
   std::array<std::byte, 40> note;
   /// The excess keeps the ranks' first lines out of one cache set.
   std::array<std::byte, bulk_bytes + 320> bulk;
+};
+
+/// Has a lane for each rank, so two ranks share two lanes. They swap them after each use: a core
+/// writes lines that it has just read up to twice as fast as lines that another has.
+struct alignas(128) Tray {
+  static constexpr std::int64_t capacity = 256 * kibibyte;
+
+  std::array<std::byte, capacity> bytes;
 };
 
 /// Where a tensor lies in symmetric memory. Region 0 is ordinary memory.
@@ -102,7 +113,7 @@ static_assert(std::atomic<Failure>::is_always_lock_free);
 }
 
 [[nodiscard]] constexpr std::int64_t team_bytes(std::size_t size) noexcept {
-  return static_cast<std::int64_t>(sizeof(TeamHeader) + 2 * size * sizeof(Slot) +
+  return static_cast<std::int64_t>(sizeof(TeamHeader) + size * (2 * sizeof(Slot) + sizeof(Tray)) +
                                    size * size * sizeof(Pipe));
 }
 

@@ -22,6 +22,7 @@ class Locations {
   Locations(Call& call, const Buffer* source, const Buffer* destination) : call_(call) {
     offer(Side::source, source);
     offer(Side::destination, destination);
+    std::memcpy(call.note(), own_.data(), sizeof own_);
   }
 
   /// Whether every rank's tensor lies in one region. All ranks find the same.
@@ -33,7 +34,17 @@ class Locations {
     return static_cast<bool>(own);
   }
 
-  /// A range of a rank's tensor, if they are.
+  /// Whether no rank offered a tensor in symmetric memory.
+  [[nodiscard]] bool are_all_ordinary() const noexcept {
+    for (int rank = 0; rank < call_.size(); ++rank) {
+      if ((of(Side::source, rank).region | of(Side::destination, rank).region) != 0) return false;
+    }
+    return true;
+  }
+  /// The same for this rank alone, which it knows before the open().
+  [[nodiscard]] bool are_own_ordinary() const noexcept { return !found_[0] && !found_[1]; }
+
+  /// A range of a rank's tensor, if they are symmetric.
   [[nodiscard]] std::byte* reach(Side side, int rank, std::int64_t offset,
                                  std::int64_t bytes) const {
     const Region& region = *found_[index(side)].region;
@@ -49,11 +60,12 @@ class Locations {
   void offer(Side side, const Buffer* buffer) {
     Found& found = found_[index(side)];
     if (buffer != nullptr) found = call_.team().world().regions().find(*buffer->view);
-    const Location location = found ? found->location_of(buffer->data) : Location{};
-    std::memcpy(call_.note() + index(side) * sizeof location, &location, sizeof location);
+    if (found) own_[index(side)] = found->location_of(buffer->data);
   }
 
   [[nodiscard]] Location of(Side side, int rank) const noexcept {
+    // To read its own note, a rank would have to fetch it back from another's cache.
+    if (rank == call_.rank()) return own_[index(side)];
     Location location;
     std::memcpy(&location, call_.note_of(rank) + index(side) * sizeof location, sizeof location);
     return location;
@@ -61,6 +73,7 @@ class Locations {
 
   Call& call_;
   std::array<Found, 2> found_;
+  std::array<Location, 2> own_{};
 };
 
 }  // namespace tensorbus::group

@@ -71,7 +71,8 @@ class Reduction {
     call_.open(signature_);
     if (!wants_result(call_.rank())) return;
     for (int rank = 0; rank < call_.size(); ++rank) {
-      sources_[static_cast<std::size_t>(rank)] = call_.note_of(rank) + call_.rank() * slice_;
+      const std::byte* source = rank == call_.rank() ? source_.data : call_.note_of(rank);
+      sources_[static_cast<std::size_t>(rank)] = source + call_.rank() * slice_;
     }
     fold({&destination_.data, 1}, destination_.bytes, Stores::cached);
   }

@@ -40,7 +40,8 @@ Team::Team(std::shared_ptr<group::World> world, std::vector<int> members, const 
       memory_(kit.block.map(group::team_bytes(members_.size()))),
       header_(reinterpret_cast<group::TeamHeader*>(memory_.get())),
       slots_(reinterpret_cast<group::Slot*>(header_ + 1)),
-      pipes_(reinterpret_cast<group::Pipe*>(slots_ + 2 * size_)),
+      trays_(reinterpret_cast<group::Tray*>(slots_ + 2 * size_)),
+      pipes_(reinterpret_cast<group::Pipe*>(trays_ + size_)),
       links_(members_.size()) {
   collectives_.inbox = kit.inbox;
   collectives_.outbox = kit.outbox;

@@ -55,6 +55,8 @@ class Team : Immovable {
     std::uint64_t step = 0;
     /// This rank posted its last step without waiting for the others.
     bool ahead = false;
+    /// Ranks write in each other's trays, and read in their own.
+    bool lanes_swapped = false;
     os::SharedDescriptor inbox;
     os::SharedDescriptor outbox;
     std::unique_ptr<group::Heap> heap;
@@ -100,6 +102,7 @@ class Team : Immovable {
   [[nodiscard]] group::Slot& slot(int rank, std::uint64_t step) const noexcept {
     return slots_[2 * rank + static_cast<int>(step % 2)];
   }
+  [[nodiscard]] group::Tray& tray(int rank) const noexcept { return trays_[rank]; }
   [[nodiscard]] group::Pipe& pipe(int from, int to) const noexcept {
     return pipes_[from * size_ + to];
   }
@@ -143,6 +146,7 @@ class Team : Immovable {
   group::Memory memory_;
   group::TeamHeader* header_;
   group::Slot* slots_;
+  group::Tray* trays_;
   group::Pipe* pipes_;
   Collectives collectives_;
   std::vector<Link> links_;

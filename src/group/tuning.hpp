@@ -18,6 +18,7 @@ inline std::int64_t knob(const char* name, std::int64_t value) {
 
 /// Up to this much from each rank travels with the step that checks agreement.
 inline const std::int64_t eager_bytes = knob("K_EAGER", 256);
+inline const std::int64_t eager_broadcast_bytes = knob("K_EAGER_BC", 8192);
 inline const std::int64_t eager_reduction_bytes = knob("K_EAGER_REDUCE", 256);
 /// What a rank stages in one step. It fits a core's own cache, with room for where it came from.
 inline const std::int64_t staged_bytes = knob("K_STAGED", 128 * kibibyte);
@@ -25,8 +26,7 @@ inline const std::int64_t staged_shared_bytes = knob("K_STAGED_SHARED", 64 * kib
 /// From here on, the root of a broadcast does a share of the copying.
 inline const std::int64_t shared_broadcast_bytes = knob("K_SHARE", 8 * kibibyte);
 inline const std::int64_t streaming_bytes = knob("K_STREAM", 16 * mebibyte);
-inline const std::int64_t fan_bytes = knob("K_FAN", 1 * mebibyte);
-inline const std::int64_t swap = knob("K_SWAP", 0);
+inline const std::int64_t fan_out_bytes = knob("K_FAN", 1 * mebibyte);
 
 /// A rank's share of a step, when it stages something else for each of the others.
 [[nodiscard]] inline std::int64_t lane_bytes(int ranks) noexcept {

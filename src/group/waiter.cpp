@@ -1,5 +1,7 @@
 #include "group/waiter.hpp"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <thread>
 
@@ -9,9 +11,21 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = Deadline::Clock;
 
-/// Two ranks can share a core even when there are cores enough, so spinning ends early.
 constexpr Duration spin_time = 10us;
-constexpr Duration yield_time = 1ms;
+constexpr Duration waking_time = 1ms;
+
+/// Two ranks can share a core even when there are cores enough. Otherwise a yield could only give
+/// the core to a stranger, for a whole time slice.
+bool shares_core(const World& world) noexcept {
+  const int core = sched_getcpu() + 1;
+  std::atomic<std::int32_t>& own = world.seat(world.rank()).core;
+  if (own.load(std::memory_order_relaxed) != core) own.store(core, std::memory_order_relaxed);
+  for (int rank = 0; rank < world.size(); ++rank) {
+    const int other = world.seat(rank).core.load(std::memory_order_relaxed);
+    if (rank != world.rank() && other == core) return true;
+  }
+  return false;
+}
 
 /// Shows the other ranks that this one sleeps in a wait, and each time that it has looked in vain.
 class Stall : Immovable {
@@ -38,12 +52,12 @@ bool Waiter::wait_long(sync::Bell& bell, const std::function<bool()>& ready,
                        const Deserter& deserter) {
   World& world = team_.world();
   if (!deadline_) deadline_ = Deadline::after(timeout_);
-  if (!world.is_crowded() && sync::spin(std::min(spin_time, timeout_), std::cref(ready)))
-    return true;
+  const auto spin = [&] { return sync::spin(std::min(spin_time, timeout_), std::cref(ready)); };
+  if (!world.is_crowded() && spin()) return true;
   Stall stall(world.seat(world.rank()));
   const Clock::time_point start = Clock::now();
   for (Clock::time_point now = start, checked = start;; now = Clock::now()) {
-    const bool sleeps = now - start >= yield_time;
+    const bool sleeps = now - start >= waking_time;
     if (sleeps) bell.arm();
     // What a rank did before it went still counts, so the look comes after the search.
     const Failure failure = find_failure(deserter);
@@ -54,8 +68,10 @@ bool Waiter::wait_long(sync::Bell& bell, const std::function<bool()>& ready,
     if (sleeps) {
       stall.note_vain_look();
       bell.sleep(std::min(polling_pause(now - start), deadline_->remaining()));
-    } else {
+    } else if (world.is_crowded() || shares_core(world)) {
       std::this_thread::yield();
+    } else if (spin()) {
+      return true;
     }
     if (now - checked >= interrupt_period) {
       checked = now;

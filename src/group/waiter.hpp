@@ -9,7 +9,7 @@
 
 namespace tensorbus::group {
 
-/// The waits of one call, which share its timeout. Each spins, then yields, then sleeps.
+/// The waits of one call, which share its timeout. Each spins or yields, and then sleeps.
 class Waiter {
  public:
   /// Finds a rank of the team that has left, and without which the wait cannot end.

@@ -37,9 +37,7 @@ struct AllToAll {
 
 /// The root would otherwise only wait, so it writes the end of everyone's copy.
 void broadcast_directly(Call& call, const Buffer& buffer, int root, const Locations& locations) {
-  const bool helps = buffer.bytes >= tuning::shared_broadcast_bytes;
-  const std::int64_t split =
-      helps ? (buffer.bytes - buffer.bytes / call.size()) / 64 * 64 : buffer.bytes;
+  const std::int64_t split = (buffer.bytes - buffer.bytes / call.size()) / 64 * 64;
   const bool is_root = call.rank() == root;
   const Broadcast pattern{call.rank(), root,
                           is_root ? Route{split, split, buffer.bytes - split} : Route{0, 0, split}};
@@ -48,15 +46,15 @@ void broadcast_directly(Call& call, const Buffer& buffer, int root, const Locati
   call.release();
 }
 
-/// An all-gather that reads each source once. A fold of one source is a copy to many places.
+/// A large all-gather reads each source once. A fold of one source is a copy to many places.
 void fan_out(Call& call, const Buffer& source, const Locations& locations) {
   std::vector<std::byte*>& copies = call.team().collectives().destinations;
   for (int places = 0; places < call.size(); ++places) {
     copies.data()[places] = locations.reach(Side::destination, call.team().after(places),
                                             call.rank() * source.bytes, source.bytes);
   }
-  const Stores stores = tuning::stores_for(source.bytes * call.size() * call.size());
-  reducer_for(uint8, ReduceOp::bitwise_or)({copies, {&source.data, 1}, source.bytes, stores});
+  reducer_for(uint8,
+              ReduceOp::bitwise_or)({copies, {&source.data, 1}, source.bytes, Stores::streaming});
   call.release();
 }
 
@@ -91,8 +89,8 @@ void Group::all_gather(const Tensor& destination, const Tensor& source,
     const Exchange exchange(call, from, to, pattern, from.bytes);
     exchange.open_and_run(
         signature, from.bytes > tuning::eager_bytes, [&](const Locations& locations) {
-          const bool fans_out =
-              to.bytes >= tuning::fan_out_bytes && locations.are_symmetric(Side::destination);
+          const bool fans_out = tuning::stores_for(to.bytes * call.size()) == Stores::streaming &&
+                                locations.are_symmetric(Side::destination);
           fans_out ? fan_out(call, from, locations) : exchange.run(locations);
         });
   });

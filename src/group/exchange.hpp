@@ -35,7 +35,7 @@ class Exchange {
         pattern_(pattern),
         longest_(longest),
         uses_lanes_(Pattern::is_personal || call.size() <= 2),
-        piece_(uses_lanes_ ? tuning::lane_bytes(call.size()) : tuning::staged_shared_bytes),
+        piece_(uses_lanes_ ? tuning::lane_bytes(call.size()) : tuning::staged_bytes),
         stores_(tuning::stores_for(destination.bytes * call.size())) {}
 
   /// For routes that are known before the open(). Tensors that are not offered are staged, even if

@@ -73,7 +73,7 @@ struct alignas(64) Slot {
 /// Has a lane for each rank, so two ranks share two lanes. They swap them after each use: a core
 /// writes lines that it has just read up to twice as fast as lines that another has.
 struct alignas(128) Tray {
-  static constexpr std::int64_t capacity = 256 * kibibyte;
+  static constexpr std::int64_t capacity = 128 * kibibyte;
 
   std::array<std::byte, capacity> bytes;
 };

@@ -26,7 +26,7 @@ class Reduction {
 
   void run() {
     slice_ = scatters_ ? destination_.bytes : 0;
-    if (source_.bytes <= tuning::eager_reduction_bytes) return run_eagerly();
+    if (source_.bytes <= tuning::eager_bytes) return run_eagerly();
     if (!scatters_) slice_ = round_up(divide_up(source_.bytes, call_.size()), 64);
     const Locations locations(call_, &source_, &destination_);
     call_.open(signature_);

@@ -2,31 +2,21 @@
 // change to one of them is a new format_version.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 
 #include "group/format.hpp"
 #include "memory/vectors.hpp"
 
 namespace tensorbus::group::tuning {
 
-inline std::int64_t knob(const char* name, std::int64_t value) {
-  const char* given = std::getenv(name);
-  return given != nullptr ? std::atol(given) : value;
-}
-
-/// Up to this much from each rank travels with the step that checks agreement.
-inline const std::int64_t eager_bytes = knob("K_EAGER", 256);
-inline const std::int64_t eager_broadcast_bytes = knob("K_EAGER_BC", 8192);
-inline const std::int64_t eager_reduction_bytes = knob("K_EAGER_REDUCE", 256);
+/// Up to this much for each rank is staged, even from symmetric memory, because that takes one step
+/// and the direct way takes two.
+inline constexpr std::int64_t eager_bytes = 512;
+/// Beyond this, the direct way also lets the root do a share of the copying.
+inline constexpr std::int64_t eager_broadcast_bytes = 8 * kibibyte;
 /// What a rank stages in one step. It fits a core's own cache, with room for where it came from.
-inline const std::int64_t staged_bytes = knob("K_STAGED", 128 * kibibyte);
-inline const std::int64_t staged_shared_bytes = knob("K_STAGED_SHARED", 64 * kibibyte);
-/// From here on, the root of a broadcast does a share of the copying.
-inline const std::int64_t shared_broadcast_bytes = knob("K_SHARE", 8 * kibibyte);
-inline const std::int64_t streaming_bytes = knob("K_STREAM", 16 * mebibyte);
-inline const std::int64_t fan_out_bytes = knob("K_FAN", 1 * mebibyte);
+inline constexpr std::int64_t staged_bytes = Tray::capacity;
+inline constexpr std::int64_t streaming_bytes = 16 * mebibyte;
 
 /// A rank's share of a step, when it stages something else for each of the others.
 [[nodiscard]] inline std::int64_t lane_bytes(int ranks) noexcept {

@@ -1,4 +1,4 @@
-add_executable(tensorbus_command
+add_executable(tensorbus_command notation.cpp plan.cpp
   actions.cpp conform.cpp doctor.cpp isolated.cpp lines.cpp listings.cpp main.cpp output.cpp
   progress_bar.cpp tail.cpp trials.cpp
   binding.cpp processes.cpp rank_starter.cpp run.cpp supervisor.cpp)

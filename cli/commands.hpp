@@ -5,11 +5,20 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <tensorbus/layout.hpp>
 #include <tensorbus/snapshot.hpp>
 #include <tensorbus/wait.hpp>
 #include <vector>
 
 namespace tensorbus::cli {
+
+struct PlanArguments {
+  Shape shape;
+  Layout source = Layout::whole();
+  Layout destination = Layout::whole();
+  /// If absent, each of the destination's.
+  std::optional<int> rank;
+};
 
 /// The command line. Each subcommand reads the fields that it declares.
 struct Arguments {
@@ -29,6 +38,7 @@ struct Arguments {
   std::vector<std::string> passed_on;
   Duration grace = std::chrono::seconds(5);
   int ranks = 0;
+  PlanArguments plan;
   int index = 0;
   bool bind = false;
   bool writable = false;
@@ -49,5 +59,6 @@ void run_doctor(const Arguments& arguments);
 void run_conform(const Arguments& arguments);
 /// Exits with the ranks' status.
 [[noreturn]] void run_ranks(const Arguments& arguments);
+void run_plan(const Arguments& arguments);
 
 }  // namespace tensorbus::cli

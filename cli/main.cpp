@@ -4,9 +4,11 @@
 #include <exception>
 #include <string>
 #include <tensorbus/api.hpp>
+#include <tensorbus/error.hpp>
 #include <vector>
 
 #include "commands.hpp"
+#include "notation.hpp"
 #include "output.hpp"
 
 namespace tensorbus::cli {
@@ -102,6 +104,7 @@ class CommandLine {
     add_json(add("doctor", "Try each path here, and say why any does not work", run_doctor));
     add_conform();
     add_run();
+    add_plan();
     add("serve", "Run the bus's keeper in the foreground", run_serve);
     add("stop", "Remove every name and end the keeper", run_stop);
   }
@@ -227,6 +230,36 @@ class CommandLine {
            "From a rank's failure to SIGTERM for the rest, and from then to SIGKILL (default: 5)")
         ->type_name("SECONDS");
     run.add_option("PROGRAM", arguments_.name, "All that follows it is its own")->required();
+  }
+
+  void add_plan() {
+    CLI::App& command =
+        add_json(add("plan", "Print who sends what to whom between two layouts", run_plan));
+    PlanArguments& plan = arguments_.plan;
+    add_notation(command, "SHAPE", "The global shape, such as 4096x1024",
+                 [&plan](const std::string& text) { plan.shape = parse_shape(text); });
+    add_notation(command, "FROM", "A mesh and its placements, such as '2x2:Shard(0),Partial(sum)'",
+                 [&plan](const std::string& text) { plan.source = parse_layout(text); });
+    add_notation(command, "TO", "The same; the mesh 2+4 has ranks 4 and 5, as has [4,5]",
+                 [&plan](const std::string& text) { plan.destination = parse_layout(text); });
+    const auto read_rank = [&plan](const std::string& text) {
+      plan.rank = parse_number<int>("--rank", text, "a rank");
+      if (plan.rank < 0) throw CLI::ValidationError("--rank", text + " is negative");
+    };
+    command.add_option_function<std::string>("--rank", read_rank, "Only what this rank receives")
+        ->type_name("N");
+  }
+
+  static void add_notation(CLI::App& command, const char* name, const char* description,
+                           std::function<void(const std::string&)> read) {
+    const auto read_or_refuse = [name, read = std::move(read)](const std::string& text) {
+      try {
+        read(text);
+      } catch (const InvalidArgument& error) {
+        throw CLI::ValidationError(name, error.what());
+      }
+    };
+    command.add_option_function<std::string>(name, read_or_refuse, description)->required();
   }
 
   CLI::App app_{"Shares named tensors between processes, on CPU and GPU.", "tensorbus"};

@@ -23,6 +23,7 @@ namespace tensorbus::python {
 void bind_devices(nanobind::module_& module);
 void bind_tensors(nanobind::module_& module);
 void bind_layouts(nanobind::module_& module);
+void bind_reshard(nanobind::module_& module);
 void bind_kernels(nanobind::module_& module);
 void bind_bus(nanobind::module_& module);
 void bind_channels(nanobind::module_& module);

@@ -101,4 +101,5 @@ NB_MODULE(_core, module) {
   tensorbus::python::bind_channels(module);
   tensorbus::python::bind_tokens(module);
   tensorbus::python::bind_groups(module);
+  tensorbus::python::bind_reshard(module);
 }

@@ -35,7 +35,8 @@ from ._listing import ChannelStatus, Description, Listing, ReaderStatus, TensorI
 from ._placements import Partial, Replicate, Shard
 from ._plan import Piece, Plan, plan
 from ._reader import Reader, TokenReader
-from ._sharded import Sharded
+from ._reshard import reshard
+from ._sharded import Sharded, as_sharded
 from ._snapshot import Snapshot
 from ._stream import Stream
 from ._tensor import Tensor
@@ -91,6 +92,7 @@ __all__ = [
     "TokenWriter",
     "Unsupported",
     "Writer",
+    "as_sharded",
     "as_tensor",
     "copy",
     "device",
@@ -102,6 +104,7 @@ __all__ = [
     "init",
     "plan",
     "plugins",
+    "reshard",
     "stop",
     "unique_id",
 ]

@@ -26,6 +26,13 @@ def as_tensor(obj: object, stream: object = None) -> Tensor:
         native = Intake(stream).take(obj, Use.SHARE)
     except _errors.Error as error:
         raise _errors.within("as_tensor", error) from error.__cause__
+    return view_of(obj, native)
+
+
+def view_of(obj: object, native: _core.Tensor) -> Tensor:
+    """For a native tensor that was taken from the object."""
+    if isinstance(obj, Tensor):
+        return obj
     torch = sys.modules.get("torch")
     is_torch = torch and native.size > 0 and isinstance(obj, torch.Tensor)
     return Tensor(native, _torch_tensor.memory_check(obj) if is_torch else None)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from . import _core, _dtensor
+from . import _check, _core, _dtensor
 from ._intake import Intake, Use
 from ._layout import Layout, checked_layout, checked_rank, checked_shape
 
@@ -35,7 +35,9 @@ def is_sharded(value: object) -> bool:
 
 
 def as_sharded(value: object) -> Sharded:
-    """For a value that `is_sharded`."""
+    """A DTensor's local tensor, with its layout. A Sharded is returned as it is."""
+    if not is_sharded(value):
+        raise _check.wrong("it", "a tensorbus.Sharded or a DTensor", value)
     return value if isinstance(value, Sharded) else Sharded(*_dtensor.unpack(value))
 
 

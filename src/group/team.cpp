@@ -89,6 +89,7 @@ void Team::leave() {
   // If another thread is in a call, these go with the last handle.
   if (collectives_.busy.exchange(true)) return;
   collectives_.heap.reset();
+  collectives_.resharding.reset();
   collectives_.inbox = collectives_.outbox = nullptr;
 }
 

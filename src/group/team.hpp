@@ -61,6 +61,8 @@ class Team : Immovable {
     os::SharedDescriptor outbox;
     std::unique_ptr<group::Heap> heap;
     std::uint64_t regions_made = 0;
+    /// What reshard, a layer above, keeps between its calls.
+    std::shared_ptr<void> resharding;
     /// Room for a reduction's operands.
     std::vector<const std::byte*> sources;
     std::vector<std::byte*> destinations;

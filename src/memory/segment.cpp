@@ -8,6 +8,7 @@
 
 #include "base/checked.hpp"
 #include "base/limits.hpp"
+#include "memory/private_memory.hpp"
 #include "os/file.hpp"
 #include "os/mapping.hpp"
 #include "os/reaper.hpp"
@@ -17,6 +18,8 @@ namespace tensorbus {
 namespace {
 
 using namespace std::chrono_literals;
+
+constexpr std::int64_t huge_page = 2 * mebibyte;
 
 // The process lock guards both tables.
 auto& segments_by_address() {
@@ -56,7 +59,7 @@ os::Descriptor create_shared(Backend& backend, std::int64_t bytes) {
 }
 
 void populate(std::byte* address, std::int64_t bytes) {
-  constexpr std::int64_t piece = 2 * mebibyte;
+  constexpr std::int64_t piece = huge_page;
   constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, from Linux 5.14
   ::madvise(address, as_size(bytes), MADV_HUGEPAGE);
   os::for_each_task(as_size(divide_up(bytes, piece)), os::threads_for(bytes),
@@ -65,7 +68,7 @@ void populate(std::byte* address, std::int64_t bytes) {
                       const std::int64_t end = std::min(begin + piece, bytes);
                       if (::madvise(address + begin, as_size(end - begin), populate_write) == 0)
                         return;
-                      if (errno != EINVAL) fail_system("cannot allocate shared memory", ENOMEM);
+                      if (errno != EINVAL) fail_system("cannot allocate memory", ENOMEM);
                       for (std::int64_t at = begin; at < end; at += os::page_bytes())
                         address[at] = {};
                     });
@@ -204,8 +207,20 @@ std::shared_ptr<std::byte> allocate_memory(Backend& backend, std::int64_t bytes)
     const auto segment = Segment::allocate(backend, bytes);
     return {segment, segment->address()};
   }
-  return {static_cast<std::byte*>(obtain(backend, &tb_plugin::allocate, bytes)),
-          [&backend](std::byte* address) { backend.release(&tb_plugin::deallocate, address); }};
+  return allocate_private(backend, bytes);
+}
+
+// Pages are made at once, so that the next allocation's check of the room counts them.
+std::shared_ptr<std::byte> allocate_private(Backend& backend, std::int64_t bytes) {
+  const bool is_huge = backend.is_host() && bytes >= huge_page;
+  const std::int64_t padded = checked_add(bytes, is_huge ? huge_page : 0);
+  const std::shared_ptr<std::byte> memory(
+      static_cast<std::byte*>(obtain(backend, &tb_plugin::allocate, padded)),
+      [&backend](std::byte* address) { backend.release(&tb_plugin::deallocate, address); });
+  if (!is_huge) return memory;
+  std::byte* start = memory.get() + -reinterpret_cast<std::uintptr_t>(memory.get()) % huge_page;
+  populate(start, bytes);
+  return {memory, start};
 }
 
 std::shared_ptr<const void> remember_own_handle(const IpcHandle& handle, std::byte* base) {

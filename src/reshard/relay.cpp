@@ -1,0 +1,98 @@
+#include "reshard/relay.hpp"
+
+#include <algorithm>
+
+#include "base/checked.hpp"
+#include "device/registry.hpp"
+#include "memory/segment.hpp"
+
+namespace tensorbus::resharding {
+
+/// Goes through the legs of one direction, a round at a time. Nothing is kept for each round, of
+/// which a large model has thousands.
+class Relay::Sweep {
+ public:
+  Sweep(std::span<const Leg> legs, int ranks) noexcept : waiting_(legs), ranks_(ranks) {}
+
+  [[nodiscard]] CopyProgram program_for(std::int64_t round) {
+    for (; !waiting_.empty() && waiting_[0].first_round() == round;
+         waiting_ = waiting_.subspan(1)) {
+      running_.push_back(waiting_.data());
+    }
+    CopyProgram program;
+    for (const Leg* leg : running_) add(program, *leg, round);
+    std::erase_if(running_, [&](const Leg* leg) {
+      return elements_before(*leg, round + 1) == leg->move.regions[0].geometry.size();
+    });
+    return program;
+  }
+
+ private:
+  /// They travel in eights, which are whole bytes of any dtype.
+  static std::int64_t elements_before(const Leg& leg, std::int64_t round) noexcept {
+    const Geometry& source = leg.move.regions[1].geometry;
+    const std::int64_t bytes = std::max<std::int64_t>(round * leg.width - leg.position, 0);
+    return std::min(divide_up(bytes, source.dtype.element_bits()) * 8, source.size());
+  }
+
+  void add(CopyProgram& program, const Leg& leg, std::int64_t round) const {
+    for (Move& part :
+         leg.move.range(elements_before(leg, round), elements_before(leg, round + 1))) {
+      for (Region& region : part.regions) {
+        if (std::cmp_less(region.start.base, ranks_)) region.start.offset -= round * leg.width;
+      }
+      part.add_to(program);
+    }
+  }
+
+  std::span<const Leg> waiting_;
+  std::vector<const Leg*> running_;
+  int ranks_;
+};
+
+Scratch make_scratch(group::Call& call) {
+  const auto own = Segment::allocate(host_backend(), 2 * round_bytes);
+  Scratch scratch = share_memory(call, group::Loan::of_segment(own->address(), 2 * round_bytes));
+  call.reopen();
+  return scratch;
+}
+
+Region Relay::staged(const Lane& lane, const Booking& booking, int sender, Geometry packed) {
+  const auto base = static_cast<std::uint32_t>(sender);
+  return {{&host_backend(), base, lane.offsets.at(sender) + booking.position}, std::move(packed)};
+}
+
+void Relay::send(Move move, const Lane& lane, const Booking& booking) {
+  move.check();
+  move.simplify();
+  outgoing_.push_back({std::move(move), booking.position, lane.width});
+}
+
+void Relay::receive(Move move, const Lane& lane, const Booking& booking) {
+  move.check();
+  move.simplify();
+  incoming_.push_back({std::move(move), booking.position, lane.width});
+}
+
+void Relay::finish() {
+  std::ranges::stable_sort(outgoing_, {}, &Leg::first_round);
+  std::ranges::stable_sort(incoming_, {}, &Leg::first_round);
+}
+
+// A half is written again two rounds later. By then every rank has made the step between, and so
+// has finished reading it.
+void Relay::run(group::Call& call, const Scratch& scratch, std::span<std::byte*> bases,
+                const RunOptions& options) const {
+  Sweep outgoing(outgoing_, ranks_);
+  Sweep incoming(incoming_, ranks_);
+  for (std::int64_t round = 0; round < rounds_; ++round) {
+    for (std::size_t rank = 0; rank < scratch.size(); ++rank) {
+      bases[rank] = scratch[rank].memory.get() + round % 2 * round_bytes;
+    }
+    outgoing.program_for(round).run(bases, options);
+    call.step();
+    incoming.program_for(round).run(bases, options);
+  }
+}
+
+}  // namespace tensorbus::resharding

@@ -17,7 +17,7 @@ from support import PATIENCE, eventually, to_numpy
 
 PASSED_ON = ["INT", "TERM", "HUP", "QUIT", "USR1", "USR2"]
 
-# Prints each signal and who sent it, and ends at SIGUSR2. Whole lines, since ranks share the output.
+# Prints each signal and who sent it, a whole line at a time, and ends at SIGUSR2.
 REPORT_SIGNALS = f"""
 import os, signal
 awaited = [signal.Signals["SIG" + name] for name in {PASSED_ON}]

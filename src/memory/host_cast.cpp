@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "memory/dialect.hpp"
+#include "memory/vector_set.hpp"
 
 namespace tensorbus {
 namespace {
@@ -31,7 +32,12 @@ Converter converter_to(std::uint32_t from) noexcept {
 
 }  // namespace
 
-Converter converter_for(Conversion conversion) noexcept {
+Converter converter_for(Conversion conversion, std::int64_t count) {
+  static const vectors::VectorSet& set = vectors::choose_set();
+  if (conversion.from == TB_FORMAT_FLOAT32 && count >= std::int64_t{vectors::line_bytes} / 2) {
+    if (conversion.to == TB_FORMAT_BFLOAT16) return set.narrow_to_bfloat16;
+    if (set.narrow_to_float16 != nullptr) return set.narrow_to_float16;
+  }
   if (conversion.to == TB_FORMAT_FLOAT32) return converter_to<TB_FORMAT_FLOAT32>(conversion.from);
   if (conversion.to == TB_FORMAT_FLOAT16) return converter_to<TB_FORMAT_FLOAT16>(conversion.from);
   return converter_to<TB_FORMAT_BFLOAT16>(conversion.from);

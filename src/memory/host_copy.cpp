@@ -13,6 +13,8 @@ namespace {
 
 /// Above this a copy would only push everything else out of the cache.
 constexpr std::int64_t uncached_bytes = 32 * mebibyte;
+/// A shorter row has too few whole lines.
+constexpr std::int64_t shortest_streamed_row = 256;
 /// What a thread takes at a time.
 constexpr std::int64_t task_bytes = 2 * mebibyte;
 
@@ -49,6 +51,14 @@ template <std::size_t Bytes>
 constexpr auto move_fixed =
     [](std::byte* to, const std::byte* from) { std::memcpy(to, from, Bytes); };
 
+void stream_planes(const Transfer& transfer, const Bases& bases) {
+  const std::span<const Axis> axes = transfer.axes;
+  walk(axes.first(axes.size() - 1), bases.resolve(transfer.destination),
+       bases.resolve(transfer.source), [&](std::byte* to, const std::byte* from) {
+         stream_rows(to, from, axes.back(), transfer.run);
+       });
+}
+
 }  // namespace
 
 Stores stores_for(std::int64_t bytes) noexcept {
@@ -65,10 +75,14 @@ void copy_on_host(const Transfer& transfer, const Bases& bases, Stores stores) {
   const auto each_run = [&](auto move) {
     walk(transfer.axes, bases.resolve(transfer.destination), bases.resolve(transfer.source), move);
   };
-  if (run * transfer.destination_unit() < 8 * kibibyte) stores = Stores::cached;
   if (transfer.conversion) {
-    const Converter convert = converter_for(*transfer.conversion);
+    // Each run that is streamed ends with a fence.
+    if (run < 2 * kibibyte) stores = Stores::cached;
+    const Converter convert = converter_for(*transfer.conversion, run);
     return each_run([=](std::byte* to, const std::byte* from) { convert(to, from, run, stores); });
+  }
+  if (stores == Stores::streaming && run >= shortest_streamed_row && !transfer.axes.empty()) {
+    return stream_planes(transfer, bases);
   }
   switch (run) {
     case 0: return;

@@ -46,10 +46,10 @@ class RunReducer {
     constexpr std::int64_t most = 2048;
     std::array<std::byte, most * sizeof(float)> folded;
     std::byte* const buffer = folded.data();
-    const Converter convert = converter_for(*first_.conversion);
     for (std::int64_t done = 0; done < count_; done += most) {
       const std::int64_t count = std::min(most, count_ - done);
       reduction_.reducer({{&buffer, 1}, from_, count});
+      const Converter convert = converter_for(*first_.conversion, count);
       convert(to_ + done * first_.destination_unit(), buffer, count, stores_);
       for (const std::byte*& from : from_) from += count * first_.source_unit();
     }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "memory/location.hpp"
+#include "memory/vectors.hpp"
 
 namespace tensorbus {
 
@@ -15,13 +16,6 @@ namespace tensorbus {
 struct Conversion {
   std::uint32_t to = 0;
   std::uint32_t from = 0;
-};
-
-/// Strides count bytes.
-struct Axis {
-  std::int64_t length = 0;
-  std::int64_t destination = 0;
-  std::int64_t source = 0;
 };
 
 /// One strided copy: for each index of the axes, a run of units that is contiguous on both sides.

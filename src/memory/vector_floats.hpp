@@ -124,9 +124,9 @@ struct HalfFloat {
     return {_mm512_cvtph_ps(_mm512_castsi512_si256(as<__m512i>(raw))),
             _mm512_cvtph_ps(_mm512_extracti64x4_epi64(as<__m512i>(raw), 1))};
   }
-  static Raw narrow(Wide wide) {
-    const __m256i low = _mm512_cvtps_ph(with_one_nan(wide.part[0]), _MM_FROUND_TO_NEAREST_INT);
-    const __m256i high = _mm512_cvtps_ph(with_one_nan(wide.part[1]), _MM_FROUND_TO_NEAREST_INT);
+  static Raw join(Floats first, Floats second) {
+    const __m256i low = _mm512_cvtps_ph(first, _MM_FROUND_TO_NEAREST_INT);
+    const __m256i high = _mm512_cvtps_ph(second, _MM_FROUND_TO_NEAREST_INT);
     return as<Raw>(_mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1));
   }
 #else
@@ -134,12 +134,15 @@ struct HalfFloat {
     return {_mm256_cvtph_ps(_mm256_castsi256_si128(as<__m256i>(raw))),
             _mm256_cvtph_ps(_mm256_extracti128_si256(as<__m256i>(raw), 1))};
   }
-  static Raw narrow(Wide wide) {
-    const __m128i low = _mm256_cvtps_ph(with_one_nan(wide.part[0]), _MM_FROUND_TO_NEAREST_INT);
-    const __m128i high = _mm256_cvtps_ph(with_one_nan(wide.part[1]), _MM_FROUND_TO_NEAREST_INT);
+  static Raw join(Floats first, Floats second) {
+    const __m128i low = _mm256_cvtps_ph(first, _MM_FROUND_TO_NEAREST_INT);
+    const __m128i high = _mm256_cvtps_ph(second, _MM_FROUND_TO_NEAREST_INT);
     return as<Raw>(_mm256_set_m128i(high, low));
   }
 #endif
+  static Raw narrow(Wide wide) {
+    return join(with_one_nan(wide.part[0]), with_one_nan(wide.part[1]));
+  }
 };
 #else
 struct HalfFloat : SmallFloat<16> {

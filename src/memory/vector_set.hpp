@@ -27,6 +27,10 @@ struct VectorSet {
       reducers;
   /// Copies at least one line, from its end to its start.
   void (*copy_backwards)(std::byte* to, const std::byte* from, std::size_t bytes) noexcept;
+  /// From float32, for at least a line of results. The second is null without an instruction for
+  /// it.
+  Converter narrow_to_bfloat16;
+  Converter narrow_to_float16;
 };
 
 extern const VectorSet baseline;

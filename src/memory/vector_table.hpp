@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#include "memory/vector_loops.hpp"
+#include "memory/vector_casts.hpp"
 
 namespace tensorbus::vectors {
 namespace {
@@ -65,7 +65,10 @@ consteval Reducers complex_row() {
 }
 
 consteval VectorSet make_set() {
-  VectorSet set{.reducers = {}, .copy_backwards = copy_backwards};
+  VectorSet set{.reducers = {},
+                .copy_backwards = copy_backwards,
+                .narrow_to_bfloat16 = narrow<to_bfloat16>,
+                .narrow_to_float16 = narrow_to_float16};
   const auto row = [&](DType dtype) -> Reducers& {
     return set.reducers[static_cast<std::size_t>(dtype.code)][size_class(dtype)];
   };

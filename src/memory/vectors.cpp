@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/checked.hpp"
 #include "base/error.hpp"
 #include "base/settings.hpp"
 #include "memory/vector_set.hpp"
@@ -70,20 +71,21 @@ const Reducers& reducers_of(const VectorSet& set, DType dtype) noexcept {
 }
 
 /// Stores that bypass the cache need not read the destination first. The C library uses them too,
-/// but only when one call is huge, and a model is many tensors.
-[[gnu::noinline]] void copy_streaming(std::byte* to, const std::byte* from,
-                                      std::size_t bytes) noexcept {
+/// but only when one call is huge, and a model is many tensors. `ahead` leads from each line of the
+/// source to one that is wanted soon. The caller fences.
+void copy_streaming(std::byte* to, const std::byte* from, std::size_t bytes,
+                    [[maybe_unused]] std::int64_t ahead) noexcept {
 #ifdef __x86_64__
   const auto stream_line = [&](std::size_t at) {
     const auto* source = reinterpret_cast<const __m128i_u*>(from + at);
     auto* destination = reinterpret_cast<__m128i*>(to + at);
-    __builtin_prefetch(from + at + 8 * line_bytes);
+    __builtin_prefetch(from + at + ahead);
     const __m128i parts[] = {_mm_loadu_si128(source), _mm_loadu_si128(source + 1),
                              _mm_loadu_si128(source + 2), _mm_loadu_si128(source + 3)};
     for (const __m128i part : parts) _mm_stream_si128(destination++, part);
   };
   const std::size_t head = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % line_bytes);
-  std::memcpy(to, from, head);
+  if (head != 0) std::memcpy(to, from, head);
   to += head, from += head, bytes -= head;
   // Four runs at once keep more prefetchers busy. They start a quarter of a page apart, because a
   // load waits for a streaming store to the same place in another page.
@@ -95,9 +97,8 @@ const Reducers& reducers_of(const VectorSet& set, DType dtype) noexcept {
   const std::size_t lines = bytes / line_bytes * line_bytes;
   for (std::size_t at = 4 * run; at < lines; at += line_bytes) stream_line(at);
   to += lines, from += lines, bytes -= lines;
-  _mm_sfence();
 #endif
-  std::memcpy(to, from, bytes);
+  if (bytes != 0) std::memcpy(to, from, bytes);
 }
 
 /// For a destination just ahead of its source within a page. Going forwards, each load seems to
@@ -130,11 +131,28 @@ Reducer reducer_for(DType dtype, ReduceOp op) {
   return vectors::reducer_in(set, dtype, op);
 }
 
+[[gnu::noinline]] void stream_rows(std::byte* to, const std::byte* from, Axis rows,
+                                   std::int64_t bytes) noexcept {
+  using namespace vectors;
+  constexpr auto page = std::int64_t{page_bytes};
+  // The processor cannot tell where the next row starts, and a short one ends before it catches on.
+  const bool short_rows = rows.length > 1 && bytes < 4 * page;
+  const std::int64_t ahead =
+      short_rows ? divide_up(page / 2, bytes) * rows.source : 8 * std::int64_t{line_bytes};
+  for (std::int64_t row = 0; row < rows.length; ++row) {
+    copy_streaming(to + row * rows.destination, from + row * rows.source,
+                   static_cast<std::size_t>(bytes), ahead);
+  }
+#ifdef __x86_64__
+  _mm_sfence();
+#endif
+}
+
 void copy_bytes(std::byte* to, const std::byte* from, std::int64_t bytes, Stores stores) noexcept {
   using namespace vectors;
   const auto size = static_cast<std::size_t>(bytes);
   if (size >= page_bytes / 2) {
-    if (stores == Stores::streaming) return copy_streaming(to, from, size);
+    if (stores == Stores::streaming) return stream_rows(to, from, {1, 0, 0}, bytes);
     const std::size_t ahead =
         (reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from)) %
         page_bytes;

@@ -29,8 +29,22 @@ using Reducer = void (*)(const Operands& operands) noexcept;
 /// Throws InvalidArgument, with the remedy, if the dtype does not have the operation.
 [[nodiscard]] Reducer reducer_for(DType dtype, ReduceOp op);
 
+/// Converts a run of elements to the bits that kernels/convert.h gives. Nothing need be aligned.
+using Converter = void (*)(std::byte* to, const std::byte* from, std::int64_t count,
+                           Stores stores) noexcept;
+
 /// memcpy, at an even speed wherever the two lie.
 void copy_bytes(std::byte* to, const std::byte* from, std::int64_t bytes,
                 Stores stores = Stores::cached) noexcept;
+
+/// Strides count bytes.
+struct Axis {
+  std::int64_t length = 0;
+  std::int64_t destination = 0;
+  std::int64_t source = 0;
+};
+
+/// Copies that many bytes, at least one, at each index of the axis, past the cache.
+void stream_rows(std::byte* to, const std::byte* from, Axis rows, std::int64_t bytes) noexcept;
 
 }  // namespace tensorbus

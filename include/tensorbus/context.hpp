@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <optional>
 #include <tensorbus/api.hpp>
 #include <tensorbus/tensor.hpp>
 #include <type_traits>
@@ -49,12 +50,20 @@ enum class AtomicOp : std::uint8_t {
 struct TransferOptions {
   /// If false the call may return early, and both tensors must be left alone until quiet().
   bool blocking = true;
+  /// Between device tensors the copy is only queued, here or on the device's default stream.
+  std::optional<Stream> stream{};
 };
 
 struct SignalOptions {
   /// Adds the value to the signal, instead of storing it.
   bool add = false;
   bool blocking = true;
+  std::optional<Stream> stream{};
+};
+
+/// For a call that gives a value. On a device it follows the stream's work, and waits for that.
+struct ReadOptions {
+  std::optional<Stream> stream{};
 };
 
 /// One-sided operations on the symmetric memory of a group's ranks, ordered apart from those of
@@ -76,18 +85,21 @@ class TB_API Context {
   /// These three act on one symmetric element, of type T, and return its earlier value. They are
   /// sequentially consistent.
   template <class T>
-  T atomic(const Tensor& target, AtomicOp op, std::type_identity_t<T> value, int rank) const {
-    return update(target, op, detail::Word::of(value), rank).template as<T>();
+  T atomic(const Tensor& target, AtomicOp op, std::type_identity_t<T> value, int rank,
+           const ReadOptions& options = {}) const {
+    return update(target, op, detail::Word::of(value), rank, options).template as<T>();
   }
   template <class T>
-  [[nodiscard]] T atomic_load(const Tensor& target, int rank) const {
-    return load(target, dtype_of<T>, rank).template as<T>();
+  [[nodiscard]] T atomic_load(const Tensor& target, int rank,
+                              const ReadOptions& options = {}) const {
+    return load(target, dtype_of<T>, rank, options).template as<T>();
   }
   /// Stores `desired` if the element has the bits of `expected`.
   template <class T>
   T compare_exchange(const Tensor& target, std::type_identity_t<T> expected,
-                     std::type_identity_t<T> desired, int rank) const {
-    return swap_if(target, detail::Word::of(expected), detail::Word::of(desired), rank)
+                     std::type_identity_t<T> desired, int rank,
+                     const ReadOptions& options = {}) const {
+    return swap_if(target, detail::Word::of(expected), detail::Word::of(desired), rank, options)
         .template as<T>();
   }
 
@@ -105,9 +117,12 @@ class TB_API Context {
   friend class Group;
 
   using Word = detail::Word;
-  [[nodiscard]] Word update(const Tensor& target, AtomicOp op, Word value, int rank) const;
-  [[nodiscard]] Word load(const Tensor& target, DType dtype, int rank) const;
-  [[nodiscard]] Word swap_if(const Tensor& target, Word expected, Word desired, int rank) const;
+  [[nodiscard]] Word update(const Tensor& target, AtomicOp op, Word value, int rank,
+                            const ReadOptions& options) const;
+  [[nodiscard]] Word load(const Tensor& target, DType dtype, int rank,
+                          const ReadOptions& options) const;
+  [[nodiscard]] Word swap_if(const Tensor& target, Word expected, Word desired, int rank,
+                             const ReadOptions& options) const;
 };
 
 }  // namespace tensorbus

@@ -36,6 +36,10 @@ enum class Capability : std::uint8_t {
   source_pass,
   /// Kernels can write the host's memory, which is how they send tokens.
   host_access,
+  /// A stream can wait for another process's, which is how groups work on it.
+  stream_flags,
+  /// Kernels can reach the memory of other devices of its type, where there is a path.
+  peer_access,
 };
 
 /// The enumerator's name.

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <tensorbus/api.hpp>
 #include <tensorbus/context.hpp>
+#include <tensorbus/device/team.hpp>
 #include <tensorbus/reduce_op.hpp>
 #include <tensorbus/tensor.hpp>
 #include <tensorbus/wait.hpp>
@@ -32,23 +33,27 @@ struct JoinOptions {
 struct CallOptions {
   /// A collective that times out fails the group, because its ranks are then out of step.
   Duration timeout = forever;
+  /// A call on device tensors is only queued, here or on the device's default stream. Any other
+  /// call first waits for this stream.
+  std::optional<Stream> stream{};
 };
 
 struct ReduceOptions {
   ReduceOp op = ReduceOp::sum;
   Duration timeout = forever;
+  std::optional<Stream> stream{};
 };
 
 struct AllocateOptions {
   Device device{};
-  /// In bytes: a power of two, up to 1 GiB.
+  /// In bytes: a power of two, up to 1 GiB, or on a device up to its unit of sharing.
   std::int64_t alignment = 64;
   Duration timeout = forever;
 };
 
 struct RegisterOptions {
-  /// The file that the buffer is a shared mapping of, unless its memory is from empty(). It stays
-  /// the caller's, and must not shrink while it is registered.
+  /// The file that the buffer is a shared mapping of, if it is host memory that is not from
+  /// empty(). It stays the caller's, and must not shrink while it is registered.
   std::optional<int> descriptor{};
   Duration timeout = forever;
 };
@@ -58,6 +63,14 @@ enum class Compare : std::uint8_t { equal, not_equal, less, less_equal, greater,
 struct WaitOptions {
   /// The rank that is to write. If absent, the wait goes on while any rank can.
   std::optional<int> source{};
+  Duration timeout = forever;
+  /// The wait begins once this stream's work has ended. It is the host that waits.
+  std::optional<Stream> stream{};
+};
+
+struct KernelOptions {
+  /// For each wait in a kernel. It must be finite.
+  Duration wait_limit = std::chrono::seconds(60);
   Duration timeout = forever;
 };
 
@@ -77,6 +90,9 @@ class TB_API Group : public Context {
   /// A team has its group's.
   [[nodiscard]] const std::string& name() const noexcept;
   [[nodiscard]] Context context() const;
+  /// Collective. What kernels on that device need for the calls of device/group.cuh. It lasts until
+  /// this rank leaves.
+  [[nodiscard]] gpu::Team kernel_handle(Device device, const KernelOptions& options = {}) const;
 
   // Symmetric memory. All but peer() and is_symmetric() are collective.
 
@@ -96,7 +112,7 @@ class TB_API Group : public Context {
 
   // Collectives, on contiguous tensors of any shape. Blocks lie in order of rank.
 
-  /// Also completes the default context's operations.
+  /// Also completes the default context's operations. With a device's stream it is only queued.
   void barrier(const CallOptions& options = {}) const;
   void broadcast(const Tensor& tensor, int root, const CallOptions& options = {}) const;
   void all_reduce(const Tensor& tensor, const ReduceOptions& options = {}) const;
@@ -148,9 +164,9 @@ class TB_API Group : public Context {
   }
   /// Whether each does now.
   template <class T>
-  [[nodiscard]] bool test(const Tensor& signals, Compare compare,
-                          std::type_identity_t<T> value) const {
-    return test_all(signals, compare, detail::Word::of(value));
+  [[nodiscard]] bool test(const Tensor& signals, Compare compare, std::type_identity_t<T> value,
+                          const ReadOptions& options = {}) const {
+    return test_all(signals, compare, detail::Word::of(value), options);
   }
 
   // Teams. The splits are collective, and give nothing to a rank that is left out.
@@ -174,7 +190,8 @@ class TB_API Group : public Context {
   [[nodiscard]] std::vector<int> lost_ranks() const;
   /// Fails every rank of the group and of its teams. It ends no process.
   void abort(int status = 1) const;
-  /// Leaves, without waiting. Leaving a group leaves its teams too. Tensors stay valid.
+  /// Leaves, once the device work that this rank has queued in it has ended. Leaving a group leaves
+  /// its teams too. Tensors stay valid.
   void close() const;
 
  private:
@@ -185,7 +202,8 @@ class TB_API Group : public Context {
                  const WaitOptions& options) const;
   [[nodiscard]] std::int64_t await_any(const Tensor& signals, Compare compare, detail::Word value,
                                        const WaitOptions& options) const;
-  [[nodiscard]] bool test_all(const Tensor& signals, Compare compare, detail::Word value) const;
+  [[nodiscard]] bool test_all(const Tensor& signals, Compare compare, detail::Word value,
+                              const ReadOptions& options) const;
 };
 
 struct InitOptions {

@@ -140,6 +140,21 @@ typedef struct tb_launch {
   const tb_parameter_kind* argument_kinds; /* TB_PARAMETER_VALUE or TB_PARAMETER_POINTER */
 } tb_launch;
 
+typedef int32_t tb_flag_action;
+enum {
+  TB_FLAG_CLEAR = 0, /* writes 0 to its first 32 bits */
+  TB_FLAG_SET = 1,   /* writes 1 to them */
+  TB_FLAG_WAIT = 2   /* until its 64 bits, which are below 2^63, are not zero */
+};
+
+/* A flag is 8 aligned bytes from register_host(), at their address on the device. The host releases
+ * a stream for good through its last 32 bits. This structure never grows. */
+typedef struct tb_flag_step {
+  void* flag;
+  tb_flag_action action;
+  int32_t reserved;
+} tb_flag_step;
+
 typedef struct tb_plugin {
   uint64_t size;
   uint32_t abi_major;
@@ -237,6 +252,14 @@ typedef struct tb_plugin {
   tb_status (*unregister_host)(int32_t device, void* address);
   /* Not zero if work queued on the stream is being recorded, to be replayed, rather than run. */
   tb_status (*stream_is_capturing)(int32_t device, void* stream, int32_t* capturing);
+
+  /* Queues the steps, in order, and a graph can capture them. Whoever sees a write sees the
+   * stream's earlier work, on any device. A wait leaves the device to other processes, and does not
+   * spin. */
+  tb_status (*queue_flags)(int32_t device, const tb_flag_step* steps, uint64_t count, void* stream);
+  /* Lets the device's kernels reach the memory of the device with that UUID, which map() and
+   * open_handle() then take too. It may be called again. TB_UNSUPPORTED if there is no path. */
+  tb_status (*enable_peer)(int32_t device, const uint8_t uuid[16]);
 } tb_plugin;
 
 /* The one symbol that a plugin exports. The table lasts as long as the process. */

@@ -24,7 +24,7 @@ Errand collective(const char* operation, const Group& group) {
   return {operation, group.name(), &group};
 }
 
-CallOptions within(Any timeout) { return {read_timeout(timeout)}; }
+CallOptions within(Any timeout) { return {.timeout = read_timeout(timeout)}; }
 
 ReduceOptions reduction(Any op, Any timeout) {
   return {parse_reduce_op(Operands::text(op, "op")), read_timeout(timeout)};

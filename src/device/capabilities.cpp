@@ -33,6 +33,8 @@ constexpr std::array rows{
     TB_ROW(module_cache, has<&tb_plugin::launch, &tb_plugin::identify_compiler>),
     TB_ROW(source_pass, has<&tb_plugin::launch, &tb_plugin::rewrite_source>),
     TB_ROW(host_access, has<&tb_plugin::launch, &tb_plugin::register_host>),
+    TB_ROW(stream_flags, has<&tb_plugin::queue_flags, &tb_plugin::register_host>),
+    TB_ROW(peer_access, has<&tb_plugin::enable_peer>),
 };
 #undef TB_ROW
 

@@ -171,7 +171,8 @@ void Context::put_signal(const Tensor& destination, const Tensor& source, const 
   });
 }
 
-Word Context::update(const Tensor& target, AtomicOp op, Word value, int rank) const {
+Word Context::update(const Tensor& target, AtomicOp op, Word value, int rank,
+                     const ReadOptions&) const {
   return team_->act("atomic", [&] {
     const Remote remote = find_word(*team_, View::of(target), value.dtype, rank, "target", true);
     const Word before = with_word_type(value.dtype, [&]<class T>(T) {
@@ -182,7 +183,7 @@ Word Context::update(const Tensor& target, AtomicOp op, Word value, int rank) co
   });
 }
 
-Word Context::load(const Tensor& target, DType dtype, int rank) const {
+Word Context::load(const Tensor& target, DType dtype, int rank, const ReadOptions&) const {
   return team_->act("atomic_load", [&] {
     const Remote remote = find_word(*team_, View::of(target), dtype, rank, "target", false);
     return with_word_type(dtype, [&]<class T>(T) {
@@ -191,7 +192,8 @@ Word Context::load(const Tensor& target, DType dtype, int rank) const {
   });
 }
 
-Word Context::swap_if(const Tensor& target, Word expected, Word desired, int rank) const {
+Word Context::swap_if(const Tensor& target, Word expected, Word desired, int rank,
+                      const ReadOptions&) const {
   return team_->act("compare_exchange", [&] {
     const Remote remote = find_word(*team_, View::of(target), desired.dtype, rank, "target", true);
     const Word before = with_word_type(desired.dtype, [&]<class T>(T) {

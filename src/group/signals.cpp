@@ -112,7 +112,7 @@ std::int64_t Group::await_any(const Tensor& signals, Compare compare, Word value
   });
 }
 
-bool Group::test_all(const Tensor& signals, Compare compare, Word value) const {
+bool Group::test_all(const Tensor& signals, Compare compare, Word value, const ReadOptions&) const {
   return team_->act("test", [&] {
     const Condition condition(*team_, signals, compare, value);
     const Failure failure = team_->world().find_failure();

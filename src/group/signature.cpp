@@ -25,6 +25,7 @@ std::string_view to_string(Operation operation) noexcept {
     case split: return "split";
     case split_strided: return "split_strided";
     case split_2d: return "split_2d";
+    case kernel_handle: return "kernel_handle";
     case reshard: return "reshard";
   }
   return "an unknown operation";

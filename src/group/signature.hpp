@@ -30,6 +30,7 @@ enum class Operation : std::uint8_t {
   split_strided,
   split_2d,
   reshard,
+  kernel_handle,
 };
 
 /// The name of the call that users make.

@@ -91,6 +91,15 @@ class Child:
         self._forks.append(Child(Connection(ours.detach()), self.result()))
         return self._forks[-1]
 
+    def reap(self, fork):
+        """Kills one of its forks, with that one's own, and leaves no zombie."""
+        self._forks.remove(fork)
+        for inner in fork._forks:
+            inner.end()
+        fork.kill()
+        fork.end()
+        self.run(lambda me, pid: os.waitpid(pid, 0), fork.pid)
+
     def start(self, function, *arguments):
         message = io.BytesIO()
         _Pickler(message).dump((function, arguments))

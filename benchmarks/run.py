@@ -35,6 +35,8 @@ CASES = (
     "writer_killed",
     "collectives",
     "collectives_wide",
+    "all_reduce_python",
+    "rank_killed",
 )
 ROW = "{:<44} {:>10}  {:<34} {:>10}  {:>13}  {:<9} {}"
 

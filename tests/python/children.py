@@ -23,7 +23,7 @@ from multiprocessing.reduction import recv_handle, send_handle
 
 import tensorbus as tb
 from payloads import filled, values
-from probes import eventually, is_running
+from probes import eventually, has_ended, is_running
 
 TIMEOUT = 60
 
@@ -166,7 +166,7 @@ class Child:
     def _wait(self):
         if self._process:
             return self._process.wait(TIMEOUT)
-        eventually(lambda: not is_running(self.pid))
+        eventually(lambda: has_ended(self.pid))
         return None
 
 

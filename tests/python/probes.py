@@ -29,6 +29,14 @@ def is_running(pid):
     return state(pid) not in "ZX"
 
 
+def has_ended(pid):
+    """As waitpid would say. Its first thread is a zombie while the others still hold its files."""
+    try:
+        return not is_running(pid) and len(os.listdir(f"/proc/{pid}/task")) <= 1
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
 def descriptors(pid="self"):
     """What each open descriptor refers to."""
     targets = []

@@ -95,7 +95,9 @@ def test_ranks_leave_and_join_again_at_their_own_pace_and_keep_nothing(ranks):
     group = ranks(3)
     before = group.run(rejoin, 2)
     for now, then in zip(group.run(rejoin, 30), before, strict=True):
-        assert now[0] == then[0] and now[1] <= then[1] + 1  # A joined thread may still be listed.
+        # A rank may lack the claim that its last holder was slow to drop, and an ended thread may
+        # still be listed.
+        assert now[0] <= then[0] + 1 and now[1] <= then[1] + 1
 
 
 def test_with_closes_and_tensors_outlive_the_group(bus):

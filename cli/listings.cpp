@@ -1,5 +1,6 @@
 // The subcommands that only look.
 
+#include <algorithm>
 #include <array>
 #include <tensorbus/bus.hpp>
 
@@ -26,6 +27,7 @@ std::string show_step(const Listing& listing) {
 
 std::string show_flags(const Listing& listing) {
   std::vector<std::string> flags{listing.live ? "live" : "frozen"};
+  if (listing.parts > 1) flags.push_back(show_count(listing.parts, "part"));
   if (listing.persist) flags.emplace_back("persistent");
   if (listing.writable) flags.emplace_back("writable");
   if (listing.copied) flags.emplace_back("copied");
@@ -59,6 +61,7 @@ Json as_json(const Listing& listing) {
   return {{"name", listing.name},
           {"version", listing.version},
           {"step", listing.step ? Json(*listing.step) : Json()},
+          {"parts", listing.parts},
           {"tensor_count", listing.tensor_count},
           {"nbytes", listing.nbytes},
           {"devices", listing.devices},
@@ -77,7 +80,8 @@ Json as_json(const TensorInfo& tensor) {
           {"dtype", tensor.dtype.name()},
           {"shape", tensor.shape},
           {"device", tensor.device},
-          {"nbytes", tensor.nbytes}};
+          {"nbytes", tensor.nbytes},
+          {"layout", tensor.layout ? Json(tensor.layout->describe()) : Json()}};
 }
 
 std::vector<std::string> capabilities_of(const Device& device) {
@@ -137,9 +141,13 @@ void print_summary(const Description& description) {
 
 void print_tensors(const std::vector<TensorInfo>& tensors) {
   std::vector<Row> rows{{"TENSOR", "DTYPE", "SHAPE", "DEVICE", "SIZE"}};
+  const bool sharded =
+      std::ranges::any_of(tensors, [](const TensorInfo& each) { return each.layout.has_value(); });
+  if (sharded) rows.front().emplace_back("LAYOUT");
   for (const TensorInfo& tensor : tensors) {
     rows.push_back({tensor.name, tensor.dtype.name(), text("[{}]", show_numbers(tensor.shape)),
                     tensor.device, show_bytes(tensor.nbytes)});
+    if (sharded) rows.back().push_back(tensor.layout ? tensor.layout->describe() : "-");
   }
   print_table(std::move(rows));
 }

@@ -1,3 +1,6 @@
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
+
 #include <cstdint>
 #include <tensorbus/bus.hpp>
 #include <tensorbus/snapshot.hpp>
@@ -13,6 +16,7 @@ namespace {
 
 using Path = std::filesystem::path;
 using Seconds = std::optional<double>;
+using State = std::map<std::string, std::variant<Tensor, Sharded>>;
 using ProgressCallback = nb::typed<nb::callable, nb::object(std::uint64_t, std::uint64_t)>;
 
 Duration to_duration(Seconds seconds) { return seconds ? Duration(*seconds) : forever; }
@@ -42,9 +46,39 @@ nb::dict capsules_of(const Snapshot& snapshot, const std::vector<std::string>& n
   return torch_capsules(snapshot, names);
 }
 
-void read_into(const Snapshot& snapshot, const Tensors& destinations, bool cast,
-               const std::optional<Stream>& stream) {
-  snapshot.read_into(destinations, {.cast = cast, .stream = stream});
+ShardedTensors as_sharded(const State& state) {
+  ShardedTensors tensors;
+  for (const auto& [name, value] : state) {
+    const Tensor* plain = std::get_if<Tensor>(&value);
+    tensors.emplace_hint(
+        tensors.end(), name,
+        plain == nullptr
+            ? std::get<Sharded>(value)
+            : Sharded{*plain, {plain->shape().begin(), plain->shape().end()}, Layout::whole()});
+  }
+  return tensors;
+}
+
+std::uint64_t publish(const Bus& bus, std::string_view name, const State& state,
+                      const PublishOptions& options) {
+  return bus.publish(name, as_sharded(state), options);
+}
+
+void read_into(const Snapshot& snapshot, const std::variant<Destinations, State>& destinations,
+               bool cast, const std::optional<Stream>& stream) {
+  const CopyOptions options{.cast = cast, .stream = stream};
+  if (const auto* known = std::get_if<Destinations>(&destinations)) {
+    return snapshot.read_into(*known, options);
+  }
+  snapshot.read_into(as_sharded(std::get<State>(destinations)), options);
+}
+
+auto shards_of(const Snapshot& snapshot, std::string_view name) {
+  std::vector<std::tuple<std::optional<Tensor>, Shape, Layout, int>> all;
+  for (const auto& [local, global_shape, layout, rank] : snapshot.shards(name)) {
+    all.emplace_back(local, global_shape, layout, rank);
+  }
+  return all;
 }
 
 void save(const Snapshot& snapshot, const Path& path,
@@ -64,7 +98,10 @@ Draft create(const Bus& bus, std::string_view name,
                      .persist = options.persist,
                      .writable = options.writable,
                      .metadata = options.metadata,
+                     .part = options.part,
+                     .parts = options.parts,
                      .step = options.step,
+                     .run = options.run,
                      .stream = options.stream});
 }
 
@@ -75,7 +112,10 @@ std::uint64_t load(const Bus& bus, std::string_view name, const Path& path,
                    .persist = options.persist,
                    .writable = options.writable,
                    .metadata = options.metadata,
+                   .part = options.part,
+                   .parts = options.parts,
                    .step = options.step,
+                   .run = options.run,
                    .progress = to_progress(progress)});
 }
 
@@ -109,7 +149,11 @@ void bind_options(nb::module_& module) {
       .def_rw("persist", &PublishOptions::persist)
       .def_rw("writable", &PublishOptions::writable)
       .def_rw("metadata", &PublishOptions::metadata)
+      .def_rw("part", &PublishOptions::part)
+      .def_rw("parts", &PublishOptions::parts)
       .def_rw("step", &PublishOptions::step)
+      .def_rw("run", &PublishOptions::run)
+      .def_rw("checksum", &PublishOptions::checksum)
       .def_rw("stream", &PublishOptions::stream);
   nb::class_<OpenOptions>(module, "OpenOptions")
       .def(nb::init<>())
@@ -125,6 +169,7 @@ void bind_listings(nb::module_& module) {
       .def_ro("name", &Listing::name)
       .def_ro("version", &Listing::version)
       .def_ro("step", &Listing::step)
+      .def_ro("parts", &Listing::parts)
       .def_ro("tensor_count", &Listing::tensor_count)
       .def_ro("nbytes", &Listing::nbytes)
       .def_ro("devices", &Listing::devices)
@@ -141,14 +186,38 @@ void bind_listings(nb::module_& module) {
       .def_ro("shape", &TensorInfo::shape)
       .def_ro("dtype", &TensorInfo::dtype)
       .def_ro("device", &TensorInfo::device)
-      .def_ro("nbytes", &TensorInfo::nbytes);
+      .def_ro("nbytes", &TensorInfo::nbytes)
+      .def_ro("layout", &TensorInfo::layout);
   nb::class_<Description>(module, "Description")
       .def_ro("listing", &Description::listing)
       .def_ro("metadata", &Description::metadata)
       .def_ro("tensors", &Description::tensors);
 }
 
+/// What Python needs in order to rebuild a layout that it did not make.
+void bind_published_layouts(nb::module_& module) {
+  module.def("encode_layout", [](const Layout& layout) {
+    const std::string bytes = layout.encode();
+    return nb::bytes(bytes.data(), bytes.size());
+  });
+  module.def("decode_layout", [](const nb::bytes& bytes) {
+    const Layout layout = Layout::decode({bytes.c_str(), bytes.size()});
+    return std::tuple(layout, std::pair(layout.mesh().shape(), layout.mesh().ranks()),
+                      layout.placements());
+  });
+  module.def("shard_dimension", [](const Shard& shard) { return shard.dimension; });
+  module.def("section_fields",
+             [](const Section& section) { return std::pair(section.length, section.heads); });
+}
+
 void bind_versions(nb::module_& module) {
+  nb::class_<Destinations>(module, "Destinations")
+      .def(
+          "__init__",
+          [](Destinations* self, const State& state) {
+            new (self) Destinations(as_sharded(state));
+          },
+          "tensors"_a);
   nb::class_<Snapshot>(module, "Snapshot")
       .def_prop_ro("name", &Snapshot::name)
       .def_prop_ro("version", &Snapshot::version)
@@ -161,6 +230,8 @@ void bind_versions(nb::module_& module) {
       .def("names", &Snapshot::names)
       .def("contains", &Snapshot::contains, "name"_a)
       .def("tensor", &tensor_of, "name"_a)
+      .def("shards", &shards_of, "name"_a, Blocking())
+      .def("verify", &Snapshot::verify, Blocking())
       .def("read_into", &read_into, "destinations"_a, "cast"_a, "stream"_a.none(), Blocking())
       .def("save", &save, "path"_a, "progress"_a.none(), Blocking())
       .def("torch_capsules", &capsules_of, "names"_a,
@@ -175,10 +246,7 @@ void bind_versions(nb::module_& module) {
 void bind_connection(nb::module_& module) {
   nb::class_<Bus>(module, "Bus")
       .def_prop_ro("directory", &Bus::directory)
-      .def("publish",
-           nb::overload_cast<std::string_view, const Tensors&, const PublishOptions&>(&Bus::publish,
-                                                                                      nb::const_),
-           "name"_a, "tensors"_a, "options"_a, Blocking())
+      .def("publish", &publish, "name"_a, "tensors"_a, "options"_a, Blocking())
       .def("create", &create, "name"_a, "specs"_a, "options"_a, Blocking())
       .def("load", &load, "name"_a, "path"_a, "options"_a, "progress"_a.none(), Blocking())
       .def("open", &open, "name"_a, "options"_a, "timeout"_a.none(), Blocking())
@@ -205,6 +273,7 @@ void bind_connection(nb::module_& module) {
 void bind_bus(nb::module_& module) {
   bind_options(module);
   bind_listings(module);
+  bind_published_layouts(module);
   bind_versions(module);
   bind_connection(module);
 }

@@ -11,6 +11,7 @@ from . import _core, fastdeploy
 from ._bus import Bus, stop
 from ._context import Context
 from ._core import Message, Step, StepArray
+from ._destinations import Destinations
 from ._device import Device, DeviceProperties, PluginStatus, device, devices, plugins
 from ._draft import Draft
 from ._errors import (
@@ -54,6 +55,7 @@ __all__ = [
     "Context",
     "Corrupt",
     "Description",
+    "Destinations",
     "Device",
     "DeviceError",
     "DeviceProperties",

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from . import _check, _core, _device, _draft, _listing, _stream, _writer
+from ._destinations import take_state
 from ._draft import Draft
 from ._group import Group
 from ._intake import Intake, Use
@@ -47,26 +48,38 @@ class Bus:
         persist: bool = False,
         writable: bool = False,
         metadata: Mapping[str, str] | None = None,
+        part: int = 0,
+        parts: int = 1,
         step: int | None = None,
+        run: str = "",
+        checksum: bool = False,
         stream: object = None,
     ) -> int:
         """Makes the tensors the name's next version, atomically, and returns its number.
 
+        With `parts`, the version appears once that many parts of one `step` and one `run` are in.
+        Nobody waits for that: a part that is not the last returns 0.
+
         Args:
-            tensors: DLPack or buffer objects, by name. Tied ones stay one storage.
+            tensors: DLPack or buffer objects, `Sharded` or DTensors, by name. Tied ones stay one
+                storage.
             device: Where the copy goes. By default each tensor stays on its own device.
             copy: False shares the caller's own memory, or fails. Readers then see later writes.
             persist: Keeps the name after this Bus closes or its process ends.
             writable: Lets readers open it for writing.
+            run: Names this start of the trainer, alike on all ranks. Without it, the Bus objects
+                that made the last version are taken for one run, and all others for another.
+            checksum: Readers raise Corrupt if the bytes are no longer those that were published.
             stream: Where the tensors are being written. By default that is the current stream of
                 their framework; if they have none, all work on their devices is waited for.
         """
         name = _check.text(name, "name")
-        options = _version_options(device, persist, writable, metadata, step)
-        options.copy = bool(copy)
+        options = _version_options(device, persist, writable, metadata)
+        _place(options, part, parts, step, run)
+        options.copy, options.checksum = bool(copy), bool(checksum)
         intake = Intake(stream)
-        taken = intake.take_named(
-            tensors, Use.COPY_FROM if copy else Use.SHARE, f'publish "{name}"'
+        taken = take_state(
+            intake, tensors, Use.COPY_FROM if copy else Use.SHARE, f'publish "{name}"'
         )
         options.stream = intake.stream_of_all_writes(options.device)
         return self._native.publish(name, taken, options)
@@ -79,7 +92,10 @@ class Bus:
         persist: bool = False,
         writable: bool = False,
         metadata: Mapping[str, str] | None = None,
+        part: int = 0,
+        parts: int = 1,
         step: int | None = None,
+        run: str = "",
         stream: object = None,
     ) -> Draft:
         """Allocates a version, of unspecified contents, to be filled in place.
@@ -88,7 +104,8 @@ class Bus:
         for all work on the device. The other options are those of `publish`.
         """
         name = _check.text(name, "name")
-        options = _version_options(device, persist, writable, metadata, step)
+        options = _version_options(device, persist, writable, metadata)
+        _place(options, part, parts, step, run)
         options.stream = _stream.parse(stream, options.device)
         parsed = _draft.parse_specs(specs, f'create "{name}"')
         return Draft(self._native.create(name, parsed, options), name, parsed)
@@ -101,7 +118,10 @@ class Bus:
         persist: bool = True,
         writable: bool = False,
         metadata: Mapping[str, str] | None = None,
+        part: int = 0,
+        parts: int = 1,
         step: int | None = None,
+        run: str = "",
         progress: Callable[[int, int], object] | None = None,
     ) -> int:
         """Publishes a safetensors file, or a folder of them, and returns the version.
@@ -111,7 +131,8 @@ class Bus:
         """
         name = _check.text(name, "name")
         _check.optional_callback(progress, "progress")
-        options = _version_options(device, persist, writable, metadata, step)
+        options = _version_options(device, persist, writable, metadata)
+        _place(options, part, parts, step, run)
         return self._native.load(name, _check.path(path, "path"), options, progress)
 
     def open(
@@ -242,7 +263,8 @@ class Bus:
         """Removes the name. Readers keep what they have opened.
 
         With `after_readers`, it first waits until that many Bus objects have opened the version
-        and none still holds it. On Timeout the name stays.
+        and none still holds it. On Timeout the name stays. After publishing a part, that is the
+        version which the part joins, whichever rank removes it.
         """
         readers = _check.integer(after_readers, "after_readers", _check.UINT32)
         self._native.remove(_check.text(name, "name"), readers, _check.timeout(timeout))
@@ -283,15 +305,23 @@ def _id_bytes(value: Any) -> bytes:
 
 
 def _version_options(
-    device: object, persist: bool, writable: bool, metadata: object, step: object
+    device: object, persist: bool, writable: bool, metadata: object
 ) -> _core.PublishOptions:
     options = _core.PublishOptions()
     options.device = None if device is None else _device.parse(device)
     options.persist = bool(persist)
     options.writable = bool(writable)
     options.metadata = _check.metadata(metadata)
-    options.step = _check.optional_integer(step, "step")
     return options
+
+
+def _place(
+    options: _core.PublishOptions, part: object, parts: object, step: object, run: object
+) -> None:
+    options.part = _check.integer(part, "part", _check.INT32)
+    options.parts = _check.integer(parts, "parts", _check.INT32)
+    options.step = _check.optional_integer(step, "step")
+    options.run = _check.text(run, "run")
 
 
 def _open_options(access: Access) -> _core.OpenOptions:

@@ -2,11 +2,14 @@
 
 import enum
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from . import _buffer, _check, _core, _errors, _stream, _torch_tensor
 from ._errors import PermissionDenied, Unsupported
 from ._tensor import Tensor
+
+_Taken = TypeVar("_Taken")
 
 _DLPACK_VERSION = (1, 3)
 _DLPACK_HOST_TYPES = (1, 3, 11)  # Ordinary memory, and that pinned by CUDA or ROCm.
@@ -54,13 +57,7 @@ class Intake:
         return _buffer.from_buffer(source)
 
     def take_named(self, sources: object, use: Use, operation: str) -> dict[str, _core.Tensor]:
-        taken = {}
-        for name, source in _check.named(sources, "the tensors").items():
-            try:
-                taken[name] = self.take(source, use)
-            except _errors.Error as error:
-                raise _errors.within(f'{operation}: tensor "{name}"', error) from error.__cause__
-        return taken
+        return take_each(sources, lambda source: self.take(source, use), operation)
 
     def stream_to_follow(self) -> _core.Stream | None:
         """For a copy: the caller's stream, else the first of a framework."""
@@ -96,6 +93,18 @@ class Intake:
             return _core.from_capsule(capsule, stream)
         except BufferError as error:
             raise Unsupported(f"the {type(source).__name__} cannot be exported: {error}") from error
+
+
+def take_each(
+    sources: object, take: Callable[[object], _Taken], operation: str
+) -> dict[str, _Taken]:
+    taken = {}
+    for name, source in _check.named(sources, "the tensors").items():
+        try:
+            taken[name] = take(source)
+        except _errors.Error as error:
+            raise _errors.within(f'{operation}: tensor "{name}"', error) from error.__cause__
+    return taken
 
 
 def _capsule_of(source: Any, options: dict[str, int]) -> object:

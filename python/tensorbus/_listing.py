@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from . import _core
+from . import _core, _published
+from ._layout import Layout
 
 
 class ReaderStatus(NamedTuple):
@@ -34,6 +35,7 @@ class Listing(NamedTuple):
     name: str
     version: int
     step: int | None
+    parts: int
     tensor_count: int
     nbytes: int
     devices: list[str]
@@ -48,13 +50,17 @@ class Listing(NamedTuple):
 
 
 class TensorInfo(NamedTuple):
-    """One tensor of a version."""
+    """One tensor of a version.
+
+    A sharded one has a `layout`, its global shape and size, and its devices joined by commas.
+    """
 
     name: str
     shape: tuple[int, ...]
     dtype: str
     device: str
     nbytes: int
+    layout: Layout | None = None
 
 
 class Description(NamedTuple):
@@ -78,9 +84,12 @@ def _channel_status(native: _core.ChannelStatus) -> ChannelStatus:
     )
 
 
+def _tensor_info(native: _core.TensorInfo) -> TensorInfo:
+    layout = native.layout and _published.layout_of(native.layout)
+    shape = tuple(native.shape)
+    return TensorInfo(native.name, shape, native.dtype.name, native.device, native.nbytes, layout)
+
+
 def description(native: _core.Description) -> Description:
-    tensors = [
-        TensorInfo(each.name, tuple(each.shape), each.dtype.name, each.device, each.nbytes)
-        for each in native.tensors
-    ]
+    tensors = [_tensor_info(each) for each in native.tensors]
     return Description(listing(native.listing), native.metadata, tensors)

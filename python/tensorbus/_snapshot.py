@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from . import _check, _core
+from . import _check, _core, _published
+from ._destinations import Destinations, take_state
 from ._errors import Closed, NotFound
 from ._intake import Intake, Use
+from ._sharded import Sharded
 from ._tensor import Tensor
 
 if TYPE_CHECKING:
@@ -77,27 +79,49 @@ class Snapshot(Mapping[str, Tensor]):
 
     @property
     def publisher_alive(self) -> bool:
-        """False once the publisher has closed its Bus, exited or been killed."""
+        """False once a publisher has closed its Bus, exited or been killed."""
         return self._opened().publisher_alive
 
-    def read_into(
-        self, dests: Mapping[str, object], cast: bool = False, stream: object = None
-    ) -> None:
-        """Copies the named tensors into the caller's memory. All is checked before a byte moves.
+    def shards(self, name: str) -> list[Sharded]:
+        """What the parts gave of a tensor, by rank, with no copy. A plain tensor has one shard."""
+        return [
+            Sharded(local and Tensor(local), shape, _published.layout_of(layout), rank)
+            for local, shape, layout, rank in self._opened().shards(_check.text(name, "name"))
+        ]
 
-        `cast` and `stream` are as for `copy`.
+    def read_into(
+        self,
+        dests: Mapping[str, object] | Destinations,
+        cast: bool = False,
+        stream: object = None,
+    ) -> None:
+        """Copies the named tensors into the caller's memory, from any layout into any other.
+
+        A destination is a whole tensor, a `Sharded` or a DTensor. All is checked before a byte
+        moves, and the plan is kept for later versions. `cast` and `stream` are as for `copy`.
         """
         native = self._opened()
+        if isinstance(dests, Destinations):
+            native.read_into(dests._native, bool(cast), dests._intake.prepare(stream))
+            return
         intake = Intake(stream)
-        destinations = intake.take_named(dests, Use.WRITE, f'read_into from "{self._name}"')
-        native.read_into(destinations, bool(cast), intake.stream_to_follow())
+        taken = take_state(intake, dests, Use.WRITE, f'read_into from "{self._name}"')
+        native.read_into(taken, bool(cast), intake.stream_to_follow())
+
+    def verify(self) -> None:
+        """Raises Corrupt if a tensor has changed since it was published with `checksum=True`.
+
+        `read_into` and `save` check those that they read, if there is a checksum.
+        """
+        self._opened().verify()
 
     def save(
         self, path: _check.PathLike, progress: Callable[[int, int], object] | None = None
     ) -> None:
-        """Writes one safetensors file, atomically. A directory gets a model.safetensors.
+        """Writes one safetensors file of whole tensors, atomically.
 
-        `progress(done, total)` is told of bytes, and may raise to cancel.
+        A directory gets a model.safetensors. `progress(done, total)` is told of bytes, and may
+        raise to cancel.
         """
         _check.optional_callback(progress, "progress")
         self._opened().save(_check.path(path, "path"), progress)

@@ -1,10 +1,8 @@
 #include <algorithm>
 #include <set>
 
-#include "base/codec.hpp"
 #include "base/limits.hpp"
 #include "bus/state.hpp"
-#include "channel/naming.hpp"
 #include "keeper/directory.hpp"
 #include "snapshot/loan.hpp"
 #include "snapshot/opened.hpp"
@@ -16,30 +14,30 @@ namespace {
 
 using detail::Staged;
 
-Listing listing_of(keeper::Status status, bool publisher_alive) {
-  const bool is_channel = status.entry.type == keeper::Type::channel;
-  auto summary = is_channel ? Summary{} : decode<Summary>(status.entry.summary);
-  return {.name = std::move(status.entry.name),
-          .version = status.version,
-          .step = summary.step,
-          .tensor_count = summary.tensor_count,
-          .nbytes = static_cast<std::uint64_t>(summary.nbytes),
-          .devices = std::move(summary.devices),
-          .persist = status.entry.persist,
-          .writable = summary.writable,
-          .live = summary.live,
-          .copied = summary.copied,
-          .publisher_alive = publisher_alive,
-          .publisher_pid = status.entry.pid,
-          .reader_pids = std::move(status.reader_pids)};
+std::uint64_t publish_tensors(detail::BusState& bus, Terms terms, const Tensors& tensors,
+                              const PublishOptions& options) {
+  terms.checksum = options.checksum;
+  check_tensor_count(tensors.size());
+  for (const auto& [name, tensor] : tensors) check_tensor_name(name);
+  const auto session = bus.session();
+  wait_until_written(tensors, options.stream);
+  if (!options.copy) return publish_in_place(*session, terms, tensors, options.device);
+  Staged staged(session, std::move(terms), {tensors, options.device}, Staged::Reuse::yes);
+  staged.arrangement().fill(staged.bases(), options.stream);
+  return staged.commit();
 }
 
-/// Nothing for a channel that has gone since the keeper spoke of it.
-std::optional<Listing> list_one(keeper::Client& client, const keeper::Status& status, bool alive) {
-  Listing listing = listing_of(status, alive);
-  if (status.entry.type != keeper::Type::channel) return listing;
-  listing.channel = channel_status(client, status);
-  return listing.channel ? std::optional(std::move(listing)) : std::nullopt;
+Tensors locals_of(const ShardedTensors& tensors) {
+  Tensors locals;
+  for (const auto& named : tensors) {
+    const Sharded& tensor = named.second;
+    in_context("tensor", named.first, [&] {
+      tensor.check();
+      if (tensor.local) Geometry::contiguous(tensor.global_shape, tensor.local->dtype()).check();
+    });
+    if (tensor.local) locals.emplace_hint(locals.end(), named.first, *tensor.local);
+  }
+  return locals;
 }
 
 bool exists(keeper::Client& client, const std::string& name, std::optional<Deadline> deadline) try {
@@ -80,15 +78,16 @@ void Bus::close() const { state_->close(); }
 std::uint64_t Bus::publish(std::string_view name, const Tensors& tensors,
                            const PublishOptions& options) const {
   return in_context("publish", name, [&] {
+    return publish_tensors(*state_, Terms::of(name, options), tensors, options);
+  });
+}
+
+std::uint64_t Bus::publish(std::string_view name, const ShardedTensors& tensors,
+                           const PublishOptions& options) const {
+  return in_context("publish", name, [&] {
     Terms terms = Terms::of(name, options);
-    check_tensor_count(tensors.size());
-    for (const auto& [tensor_name, tensor] : tensors) check_tensor_name(tensor_name);
-    const auto session = state_->session();
-    wait_until_written(tensors, options.stream);
-    if (!options.copy) return publish_in_place(*session, terms, tensors, options.device);
-    Staged staged(session, std::move(terms), {tensors, options.device}, Staged::Reuse::yes);
-    staged.arrangement().fill(staged.bases(), options.stream);
-    return staged.commit();
+    terms.sharded = &tensors;
+    return publish_tensors(*state_, std::move(terms), locals_of(tensors), options);
   });
 }
 
@@ -117,14 +116,13 @@ Snapshot Bus::open(std::string_view name, const OpenOptions& options) const {
     check_name(name);
     const Deadline deadline = Deadline::after(options.timeout);
     const auto session = state_->session();
-    auto found = session->client().open(
+    const auto found = session->client().open(
         {std::string(name), options.version, options.newer_than},
         options.timeout == Duration::zero() ? std::nullopt : std::optional(deadline));
     found.status.entry.expect(keeper::Type::snapshot);
     const keeper::Ledger ledger(found.descriptors[keeper::ledger_descriptor]);
-    auto received = std::make_shared<Received>(session->client(), std::move(found));
-    const Snapshot shared(std::make_shared<detail::Opened>(
-        detail::Opened::map(std::move(received), options.writable)));
+    auto received = std::make_shared<Received>(session->client(), found, state_->read_cache());
+    const Snapshot shared(detail::Opened::map(std::move(received), options.writable));
     std::vector<std::string> names = options.private_tensors;
     if (options.private_all) std::ranges::copy(shared.names(), std::back_inserter(names));
     Snapshot snapshot = shared.with_private(names);
@@ -163,44 +161,6 @@ Snapshot Bus::open_or_create(std::string_view name, const std::function<void()>&
       fail<Timeout>("open_or_create {}: another process is still making it", quote(name));
     }
   }
-}
-
-std::vector<Listing> Bus::list() const {
-  const auto session = state_->session();
-  keeper::Listed listed = session->client().list();
-  std::ranges::sort(listed.alive);
-  std::vector<Listing> listings;
-  for (const keeper::Status& status : listed.names) {
-    const bool alive = std::ranges::binary_search(listed.alive, status.entry.publisher);
-    if (auto listing = list_one(session->client(), status, alive)) listings.push_back(*listing);
-  }
-  return listings;
-}
-
-Description Bus::describe(std::string_view name) const {
-  return in_context("describe", name, [&] {
-    check_name(name);
-    auto found = state_->session()->client().open({.name = std::string(name), .peek = true}, {});
-    const sync::Liveness publisher(found.descriptors[keeper::liveness_descriptor]);
-    if (found.status.entry.type == keeper::Type::channel) {
-      const bool alive = publisher.state() == sync::Life::alive;
-      const auto listing = list_one(state_->session()->client(), found.status, alive);
-      if (!listing) fail<NotFound>("the channel has just gone");
-      return Description{*listing, {}, {}};
-    }
-    Manifest manifest =
-        Manifest::read(keeper::Ledger(found.descriptors[keeper::ledger_descriptor]).manifest());
-    Description description{
-        listing_of(std::move(found.status), publisher.state() == sync::Life::alive),
-        std::move(manifest.metadata),
-        {}};
-    for (const TensorRecord& tensor : manifest.tensors) {
-      description.tensors.push_back({tensor.name, tensor.geometry.shape, tensor.geometry.dtype,
-                                     manifest.segments[tensor.segment].device,
-                                     static_cast<std::uint64_t>(tensor.geometry.nbytes())});
-    }
-    return description;
-  });
 }
 
 void Bus::remove(std::string_view name, const RemoveOptions& options) const {

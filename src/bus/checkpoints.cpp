@@ -9,8 +9,8 @@
 #include "memory/copy_engine.hpp"
 #include "os/file.hpp"
 #include "snapshot/opened.hpp"
+#include "snapshot/slabs.hpp"
 #include "snapshot/staged.hpp"
-#include "tensor/copy.hpp"
 
 namespace tensorbus {
 namespace {
@@ -41,6 +41,68 @@ fs::path file_to_save(fs::path path) {
   }
   return path;
 }
+
+/// Writes a snapshot's tensors whole, one after another.
+class TensorWriter {
+ public:
+  /// Plans them all, so that a gap is an error before there is a file.
+  TensorWriter(const detail::Opened& opened, const formats::Header& header, Progress progress)
+      : opened_(&opened), gatherer_(opened.locator()), progress_(std::move(progress)) {
+    for (const formats::StoredTensor& stored : header.tensors) {
+      const IndexedTensor& tensor = opened.find(stored.name);
+      const auto plan = [&] {
+        return &gatherer_.plan(tensor, Layout::whole(), 0, &host_backend());
+      };
+      tensors_.emplace_back(&tensor,
+                            tensor.layout ? in_context("tensor", stored.name, plan) : nullptr);
+      total_ += stored.bytes;
+    }
+  }
+
+  void write(int file, std::int64_t start) {
+    std::vector<Transfer> plain;
+    for (const auto& [tensor, plan] : tensors_) {
+      if (plan == nullptr) {
+        const View view = opened_->view(*tensor->records.front());
+        plain.push_back(Transfer::between({&host_backend()},
+                                          Geometry::contiguous(tensor->shape, tensor->dtype),
+                                          view.place(), view.geometry));
+        continue;
+      }
+      write_plain(file, start, std::exchange(plain, {}));
+      for_each_slab(gatherer_, *tensor, *plan, [&](std::span<const std::byte> slab) {
+        os::write_at(file, start + done_, slab);
+        done_ += std::ssize(slab);
+        report(done_);
+      });
+    }
+    write_plain(file, start, plain);
+    if (progress_)
+      progress_(static_cast<std::uint64_t>(total_), static_cast<std::uint64_t>(total_));
+  }
+
+ private:
+  void write_plain(int file, std::int64_t start, const std::vector<Transfer>& transfers) {
+    if (transfers.empty()) return;
+    write_file(file, start + done_, transfers, [&](std::uint64_t bytes, std::uint64_t) {
+      report(done_ + static_cast<std::int64_t>(bytes));
+    });
+    for (const Transfer& transfer : transfers) done_ += transfer.source_bytes();
+  }
+
+  void report(std::int64_t bytes) const {
+    if (!progress_ || bytes == total_) return;
+    progress_(static_cast<std::uint64_t>(bytes), static_cast<std::uint64_t>(total_));
+  }
+
+  const detail::Opened* opened_;
+  Gatherer gatherer_;
+  Progress progress_;
+  /// A plain tensor has no plan.
+  std::vector<std::pair<const IndexedTensor*, const Plan*>> tensors_;
+  std::int64_t total_ = 0;
+  std::int64_t done_ = 0;
+};
 
 }  // namespace
 
@@ -81,22 +143,17 @@ std::uint64_t Bus::load(std::string_view name, const fs::path& path,
 void Snapshot::save(const fs::path& path, const Progress& progress) const {
   in_context("save", name(), [&] {
     formats::Header header{metadata(), {}};
-    for (const auto& [tensor_name, tensor] : opened_->sources) {
-      header.tensors.push_back(
-          {tensor_name, tensor.dtype(), View::of(tensor).geometry.shape, 0, tensor.nbytes()});
+    for (const auto& [tensor_name, tensor] : opened_->tensors()) {
+      header.tensors.push_back({tensor_name, tensor.dtype, tensor.shape, 0,
+                                Geometry::contiguous(tensor.shape, tensor.dtype).nbytes()});
     }
     const std::string leading = formats::lay_out(header);
-    std::vector<Transfer> transfers;
-    for (const formats::StoredTensor& stored : header.tensors) {
-      const View& view = View::of(opened_->source(stored.name));
-      const Geometry packed = Geometry::contiguous(view.geometry.shape, view.geometry.dtype);
-      transfers.push_back(
-          Transfer::between({&host_backend()}, packed, view.place(), view.geometry));
-    }
-    wait_until_written(opened_->sources, std::nullopt);
+    TensorWriter writer(*opened_, header, progress);
+    opened_->wait_for_writers();
     os::AtomicFile file(file_to_save(path), 0666);
     os::write_at(file.get(), 0, leading);
-    write_file(file.get(), std::ssize(leading), transfers, progress);
+    writer.write(file.get(), std::ssize(leading));
+    opened_->check_sums(opened_->records());
     if (::fsync(file.get()) != 0) fail_system("cannot write");
     file.commit();
   });

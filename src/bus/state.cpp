@@ -3,12 +3,14 @@
 #include "base/error.hpp"
 #include "channel/sender.hpp"
 #include "keeper/directory.hpp"
+#include "snapshot/read_cache.hpp"
 
 namespace tensorbus::detail {
 
 BusState::BusState(const std::filesystem::path& directory, Duration connect_timeout)
     : directory_(keeper::resolve_directory(directory)),
       connect_timeout_(connect_timeout),
+      cache_(std::make_shared<ReadCache>()),
       session_(std::make_shared<Publisher>(directory_, connect_timeout)) {}
 
 std::shared_ptr<Publisher> BusState::session() {
@@ -49,6 +51,7 @@ void BusState::close() {
     }
   }
   if (session) session->close();
+  cache_->clear();
   if (failure) std::rethrow_exception(failure);
 }
 

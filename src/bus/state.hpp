@@ -8,6 +8,10 @@
 #include "os/fork.hpp"
 #include "snapshot/publisher.hpp"
 
+namespace tensorbus {
+class ReadCache;
+}
+
 namespace tensorbus::detail {
 
 /// The inside of a Bus: a session, and in a forked child a new one.
@@ -18,6 +22,7 @@ class BusState : Immovable {
   [[nodiscard]] const std::filesystem::path& directory() const noexcept { return directory_; }
   /// Throws Closed after close().
   [[nodiscard]] std::shared_ptr<Publisher> session();
+  [[nodiscard]] const std::shared_ptr<ReadCache>& read_cache() const noexcept { return cache_; }
   /// Adds a writer to those that close() closes.
   void close_later(const std::shared_ptr<Sender>& writer);
   void close();
@@ -25,6 +30,7 @@ class BusState : Immovable {
  private:
   std::filesystem::path directory_;
   Duration connect_timeout_;
+  std::shared_ptr<ReadCache> cache_;
   // The process lock guards the rest.
   os::Birthplace birthplace_;
   /// Null once closed.

@@ -8,22 +8,53 @@
 #include "os/reaper.hpp"
 
 namespace tensorbus::keeper {
+namespace {
+
+bool is_recorded(const Ledger& ledger, const History* last) {
+  return last != nullptr && last->id != 0 && last->id == ledger.version_id();
+}
+
+void check_fits_one_reply(const Version& version) {
+  std::size_t count = 0;
+  for (const Part& part : version.parts) count += first_memory_descriptor + part.memory.size();
+  if (count <= first_memory_descriptor + limits::descriptors) return;
+  fail<InvalidArgument>("its parts take {} descriptors, and the limit is {}; publish copies", count,
+                        limits::descriptors);
+}
+
+}  // namespace
 
 Catalog::Catalog(const std::filesystem::path& journal, std::function<void(const Entry&)> on_retired)
     : journal_(journal),
       on_retired_(std::move(on_retired)),
+      assembly_([this](Part part) { retire(std::move(part)); }),
       grace_(Deadline::after(std::chrono::seconds(1))) {
   for (const auto& [name, history] : journal_.names())
     awaited_ += history.fate == Fate::current ? 1 : 0;
 }
 
+std::vector<const Part*> Catalog::parts() const {
+  std::vector<const Part*> all;
+  for (const auto& [name, version] : versions_) {
+    for (const Part& part : version.parts) all.push_back(&part);
+  }
+  for (const auto& [name, parts] : returning_) {
+    for (const auto& [place, part] : parts) all.push_back(&part);
+  }
+  for (const auto& [name, parts] : assembly_.waiting()) {
+    for (const Part& part : parts) all.push_back(&part);
+  }
+  return all;
+}
+
 const Version* Catalog::find(const std::string& name) {
   const auto found = versions_.find(name);
   if (found == versions_.end()) return nullptr;
-  if (!found->second.orphaned()) return &found->second;
-  const bool closed = found->second.publisher->state() == sync::Life::closed;
+  const Part* orphan = found->second.orphan();
+  if (orphan == nullptr) return &found->second;
+  const bool closed = orphan->publisher->state() == sync::Life::closed;
   const Fate fate = closed ? Fate::publisher_closed : Fate::publisher_ended;
-  end(name, found->second.entry.type == Type::channel ? Fate::read_to_end : fate);
+  end(name, orphan->entry.type == Type::channel ? Fate::read_to_end : fate, orphan->entry.pid);
   return nullptr;
 }
 
@@ -46,10 +77,11 @@ std::string Catalog::absence(std::string_view name) const {
   }
 }
 
-Version Catalog::adopt(Entry entry, const os::Descriptors& descriptors) {
+Part Catalog::adopt(Entry entry, const os::Descriptors& descriptors) {
   check_name(entry.name);
-  if (descriptors.size() < first_memory_descriptor)
-    fail<Corrupt>("a version came without its ledger");
+  entry.portion.check();
+  if (descriptors.size() != first_memory_descriptor + entry.memory_descriptors)
+    fail<Corrupt>("a version came with {} descriptors, not those it lists", descriptors.size());
   Ledger ledger = Ledger(descriptors[ledger_descriptor]).reopen();
   auto publisher = publishers_[entry.publisher].lock();
   if (!publisher) {
@@ -58,91 +90,145 @@ Version Catalog::adopt(Entry entry, const os::Descriptors& descriptors) {
     publishers_[entry.publisher] = publisher;
   }
   return {std::move(entry),
-          0,
           std::move(ledger),
           std::move(publisher),
           {descriptors.begin() + first_memory_descriptor, descriptors.end()}};
 }
 
-void Catalog::install(Version version) {
-  const std::string name = version.entry.name;
+// If it throws, the version still has its parts.
+void Catalog::install(const std::string& name, Version& version) {
   const bool awaited = awaits(name);
-  journal_.record(name, {version.number, version.entry.id, Fate::current, version.entry.pid});
+  journal_.record(name, {version.number, version.id, Fate::current, version.first().entry.pid});
   awaited_ -= awaited ? 1 : 0;
-  if (const auto old = versions_.find(name); old != versions_.end()) retire(old);
+  retire(name);
   const Version& installed = versions_.emplace(name, std::move(version)).first->second;
-  installed.ledger.set_version(installed.number);
+  for (const Part& part : installed.parts) part.ledger.set_version(installed.number);
+  assembly_.note(installed);
+}
+
+void Catalog::admit(Part part) {
+  const std::string name = part.entry.name;
+  if (const Version* current = find(name)) current->first().entry.expect(part.entry.type);
+  Version version{{}, part.entry.id, journal_.next_version(name)};
+  version.parts =
+      part.entry.portion.parts == 1 ? std::vector{std::move(part)} : assembly_.add(std::move(part));
+  if (version.parts.empty()) return;
+  try {
+    check_fits_one_reply(version);
+    for (const Part& each : version.parts) each.ledger.set_version_id(version.id);
+    install(name, version);
+  } catch (const Error&) {
+    for (Part& each : version.parts) retire(std::move(each));
+    throw;
+  }
+}
+
+void Catalog::bring_back(Part part) {
+  const std::string name = part.entry.name;
+  if (versions_.contains(name)) return;
+  const Portion portion = part.entry.portion;
+  auto& returned = returning_[name];
+  returned.emplace(portion.part, std::move(part));
+  if (std::ssize(returned) < portion.parts) return;
+  const History last = *history(name);
+  Version version{{}, last.id, last.version};
+  for (auto& [place, each] : returned) version.parts.push_back(std::move(each));
+  returning_.erase(name);
+  install(name, version);
 }
 
 std::uint64_t Catalog::commit(Entry entry, const os::Descriptors& descriptors) {
-  Version version = adopt(entry, descriptors);
-  // A publisher whose keeper died before answering asks again.
-  const std::uint64_t committed = version.ledger.version();
+  Part part = adopt(entry, descriptors);
+  const Ledger ledger = part.ledger;
   const History* last = history(entry.name);
-  if (const bool recorded = last != nullptr && last->id == entry.id; recorded || committed != 0) {
-    const std::uint64_t number = recorded ? last->version : committed;
+  // A publisher whose keeper died before answering asks again.
+  if (is_recorded(ledger, last)) ledger.set_version(last->version);
+  if (ledger.version() == 0) {
+    admit(std::move(part));
+  } else {
     static_cast<void>(restore(std::move(entry), descriptors));
-    return number;
   }
-  if (const Version* current = find(entry.name)) current->entry.expect(entry.type);
-  const std::uint64_t number = version.number = journal_.next_version(entry.name);
-  install(std::move(version));
-  return number;
+  return ledger.version() == Ledger::withdrawn ? 0 : ledger.version();
 }
 
 bool Catalog::restore(Entry entry, const os::Descriptors& descriptors) {
-  const std::string name = entry.name;
+  Part part = adopt(std::move(entry), descriptors);
+  const std::string name = part.entry.name;
+  const Ledger ledger = part.ledger;
+  if (ledger.retired()) return false;
   const History* last = history(name);
-  if (last == nullptr || last->id != entry.id || !last->may_return()) {
+  if (is_recorded(ledger, last) && last->may_return()) {
+    ledger.set_version(last->version);
+    bring_back(std::move(part));
+    static_cast<void>(find(name));
+  } else if (ledger.version() == 0 && part.entry.portion.parts > 1) {
+    admit(std::move(part));
+  } else {
     // With no number, its publisher gave up waiting. The commit may still arrive, and must fail.
-    const Ledger ledger = adopt(std::move(entry), descriptors).ledger;
-    if (ledger.version() == 0) ledger.set_version(Ledger::withdrawn);
-    return false;
+    ledger.retire();
   }
-  if (!versions_.contains(name)) {
-    Version version = adopt(std::move(entry), descriptors);
-    version.number = last->version;
-    install(std::move(version));
-  }
-  return find(name) != nullptr;
+  return !ledger.retired();
 }
 
 // The last close of a large memfd takes seconds, and the keeper must not stall for it.
-void Catalog::retire(Versions::iterator version, os::SharedDescriptor after) {
+void Catalog::retire(Part part, os::SharedDescriptor after) {
   struct Closing {
     os::SharedDescriptor last;
     os::Descriptors first;
   };
-  auto node = versions_.extract(version);
-  on_retired_(node.mapped().entry);
-  os::release_soon(
-      std::make_shared<Closing>(Closing{std::move(after), std::move(node.mapped().memory)}));
+  part.ledger.retire();
+  on_retired_(part.entry);
+  os::release_soon(std::make_shared<Closing>(Closing{std::move(after), std::move(part.memory)}));
 }
 
-void Catalog::remove(const std::string& name, std::uint64_t request, os::SharedDescriptor after) {
+void Catalog::retire(const std::string& name, const os::SharedDescriptor& after) {
+  if (auto version = versions_.extract(name)) {
+    for (Part& part : version.mapped().parts) retire(std::move(part), after);
+  }
+  if (auto returned = returning_.extract(name)) {
+    for (auto& [place, part] : returned.mapped()) retire(std::move(part));
+  }
+}
+
+void Catalog::remove(const std::string& name, std::uint64_t request,
+                     const os::SharedDescriptor& after) {
   const History last = *history(name);
   journal_.record(name, {last.version, request, Fate::removed, last.publisher_pid});
-  if (const auto found = versions_.find(name); found != versions_.end())
-    retire(found, std::move(after));
+  retire(name, after);
 }
 
-// A name that ends by itself ends even if the disk is full. The next keeper then finds it orphaned.
-void Catalog::end(const std::string& name, Fate fate) {
+bool Catalog::remove_leftovers(const std::string& name) {
+  bool found = false;
+  assembly_.discard_steps([&](const Part& part) {
+    const bool left = part.entry.name == name && part.publisher->state() != sync::Life::alive;
+    found |= left;
+    return left;
+  });
+  return found;
+}
+
+// A name that ends by itself ends even if the disk is full. The next keeper then finds it retired.
+void Catalog::end(const std::string& name, Fate fate, std::optional<std::int32_t> pid) {
   if (const History* last = history(name)) {
     try {
-      journal_.record(name, {last->version, last->id, fate, last->publisher_pid});
+      journal_.record(name, {last->version, last->id, fate, pid.value_or(last->publisher_pid)});
     } catch (const Error& error) {
       log(error.what());
     }
   }
-  if (const auto found = versions_.find(name); found != versions_.end()) retire(found);
+  if (fate != Fate::lost) retire(name);
 }
 
 void Catalog::end_orphans() {
   for (auto next = versions_.begin(); next != versions_.end();) {
-    const auto version = next++;
-    if (version->second.orphaned()) static_cast<void>(find(std::string(version->first)));
+    static_cast<void>(find(std::string(next++->first)));
   }
+  for (auto next = returning_.begin(); next != returning_.end();) {
+    const auto& [name, parts] = *next++;
+    const auto orphaned = [](const auto& placed) { return placed.second.orphaned(); };
+    if (std::ranges::any_of(parts, orphaned)) end(std::string(name), Fate::publisher_ended);
+  }
+  assembly_.discard_abandoned();
 }
 
 void Catalog::end_all() {
@@ -151,6 +237,7 @@ void Catalog::end_all() {
     if (history.may_return()) names.push_back(name);
   }
   for (const std::string& name : names) end(name, Fate::bus_stopped);
+  assembly_.discard_steps([](const Part&) { return true; });
   awaited_ = 0;
 }
 

@@ -107,6 +107,8 @@ std::uint64_t Client::commit(Entry entry, os::Descriptors descriptors,
   entry.id = os::random_id();
   entry.publisher = hello_.session;
   entry.pid = hello_.pid;
+  entry.sequence = ++commits_;
+  entry.memory_descriptors = static_cast<std::uint32_t>(descriptors.size() - 1);
   descriptors.insert(descriptors.begin() + liveness_descriptor, watcher_->liveness());
   const auto holding = std::make_shared<Holding>(
       Holding{std::move(entry), std::move(descriptors), std::move(attachment)});
@@ -130,10 +132,24 @@ Client::Found Client::open(Open request, std::optional<Deadline> deadline) {
     return Frame::of(request);
   };
   Frame reply = call(ask, deadline.value_or(Deadline::after(0s)));
-  Found found{reply.as<Status>(), std::move(reply.descriptors)};
+  Found found{reply.as<Status>(), std::move(reply.descriptors), !request.peek};
   if (found.descriptors.size() < first_memory_descriptor)
     fail<Corrupt>("it came without its ledger");
   return found;
+}
+
+std::vector<Holding> Client::Found::parts() const {
+  std::vector<Holding> holdings{{status.entry, {}}};
+  for (const Entry& entry : status.other_parts) holdings.push_back({entry, {}});
+  auto next = descriptors.begin();
+  for (Holding& holding : holdings) {
+    const auto count = static_cast<std::ptrdiff_t>(
+        first_memory_descriptor + (has_memory ? holding.entry.memory_descriptors : 0));
+    if (count > descriptors.end() - next) fail<Corrupt>("it came without some of its parts");
+    holding.descriptors.assign(next, next + count);
+    next += count;
+  }
+  return holdings;
 }
 
 Listed Client::list() { return call(Frame::of(List{})).as<Listed>(); }

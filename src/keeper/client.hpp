@@ -27,13 +27,18 @@ class Client : Immovable {
   void check_open() const;
   void close();
 
-  /// Fills in the entry's id and publisher. `descriptors` are the ledger and then the memory.
+  /// Fills in what the entry says of itself and its publisher. `descriptors` are the ledger and
+  /// then the memory.
   [[nodiscard]] std::uint64_t commit(Entry entry, os::Descriptors descriptors,
                                      std::shared_ptr<const void> attachment);
 
   struct Found {
     Status status;
+    /// The first part's come first.
     os::Descriptors descriptors;
+    bool has_memory = true;
+
+    [[nodiscard]] std::vector<Holding> parts() const;
   };
 
   /// With no deadline it does not wait.
@@ -55,6 +60,7 @@ class Client : Immovable {
   os::Birthplace birthplace_;
   std::shared_ptr<Watcher> watcher_;
   std::list<Connection> idle_;  // guarded by the process lock
+  std::atomic<std::uint64_t> commits_{0};
   std::atomic<bool> closed_{false};
 };
 

@@ -18,7 +18,9 @@ namespace {
 // The file's layout. Each field is 64 bits.
 constexpr std::int64_t version_at = 0;
 constexpr std::int64_t spent_at = 8;
-constexpr std::int64_t readers_at = 16;  // sessions, up to the first zero
+constexpr std::int64_t version_id_at = 16;
+constexpr std::int64_t retired_at = 24;
+constexpr std::int64_t readers_at = 32;  // sessions, up to the first zero
 constexpr std::int64_t manifest_at = readers_at + 8 * std::int64_t{limits::counted_readers};
 
 constexpr std::int64_t publisher_byte = 0;
@@ -55,17 +57,30 @@ void Ledger::set_version(std::uint64_t version) const {
   os::write_at(file_->get(), version_at, encode(version));
 }
 
-std::uint64_t Ledger::version() const {
-  return decode<std::uint64_t>(os::read_text_at(file_->get(), version_at, 8));
+std::uint64_t Ledger::word_at(std::int64_t offset) const {
+  return decode<std::uint64_t>(os::read_text_at(file_->get(), offset, 8));
 }
+
+std::uint64_t Ledger::version() const { return word_at(version_at); }
+
+void Ledger::set_version_id(std::uint64_t id) const {
+  os::write_at(file_->get(), version_id_at, encode(id));
+}
+
+std::uint64_t Ledger::version_id() const { return word_at(version_id_at); }
+
+void Ledger::retire() const {
+  if (version() == 0) set_version(withdrawn);
+  os::write_at(file_->get(), retired_at, encode(std::uint64_t{1}));
+}
+
+bool Ledger::retired() const { return word_at(retired_at) != 0; }
 
 void Ledger::mark_spent() const {
   os::write_at(reopen().file_->get(), spent_at, encode(std::uint64_t{1}));
 }
 
-bool Ledger::spent() const {
-  return decode<std::uint64_t>(os::read_text_at(file_->get(), spent_at, 8)) != 0;
-}
+bool Ledger::spent() const { return word_at(spent_at) != 0; }
 
 void Ledger::add_reader(std::uint64_t session) const {
   const os::Mapping mapping(reopen().file_->get(), manifest_at, PROT_READ | PROT_WRITE);

@@ -9,8 +9,9 @@
 
 namespace tensorbus::keeper {
 
-/// The memfd in which a version keeps what must outlive a keeper: its number, who has read it, and
-/// its manifest. Locks on it are pins: whoever has a view of the version's memory holds one.
+/// The memfd in which a version, or each of its parts, keeps what must outlive a keeper: its
+/// number, who has read it, and its manifest. Locks on it are pins: whoever has a view of the
+/// memory holds one.
 class Ledger {
  public:
   [[nodiscard]] static Ledger create();
@@ -29,6 +30,12 @@ class Ledger {
   static constexpr std::uint64_t withdrawn = UINT64_MAX;
   void set_version(std::uint64_t version) const;
   [[nodiscard]] std::uint64_t version() const;
+  /// Written by the keeper, before the journal hears of the version. It is the same in all parts.
+  void set_version_id(std::uint64_t id) const;
+  [[nodiscard]] std::uint64_t version_id() const;
+  /// Written by a keeper, after which none hands the memory out again.
+  void retire() const;
+  [[nodiscard]] bool retired() const;
 
   /// Written by each reader, once it has mapped the version and while it pins it. A session counts
   /// once.
@@ -49,6 +56,7 @@ class Ledger {
   [[nodiscard]] std::vector<std::int32_t> reader_pids() const;
 
  private:
+  [[nodiscard]] std::uint64_t word_at(std::int64_t offset) const;
   [[nodiscard]] os::SharedDescriptor pin(std::int64_t byte) const;
 
   os::SharedDescriptor file_;

@@ -1,8 +1,20 @@
 #include "keeper/protocol.hpp"
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 
 namespace tensorbus::keeper {
+
+void Portion::check() const {
+  if (parts < 1 || parts > limits::parts) {
+    fail<InvalidArgument>("parts is {}, and must be from 1 to {}", parts, limits::parts);
+  }
+  if (part < 0 || part >= parts) {
+    fail<InvalidArgument>("part is {}, and must be from 0 to {} with parts={}", part, parts - 1,
+                          parts);
+  }
+  if (!run.empty()) in_context("run", run, [&] { check_name(run); });
+}
 
 void Entry::expect(Type wanted) const {
   if (type == wanted) return;

@@ -10,7 +10,7 @@
 
 namespace tensorbus::keeper {
 
-inline constexpr std::uint32_t protocol_version = 1;
+inline constexpr std::uint32_t protocol_version = 2;
 
 enum class Kind : std::uint16_t {
   // These three, and the fields that they start with, are the same in every protocol version.
@@ -41,8 +41,20 @@ enum class Kind : std::uint16_t {
 
 enum class Type : std::uint8_t { snapshot = 0, channel = 1 };
 
-/// One version of a name, as its publisher states it. It travels with descriptors: its ledger, its
-/// publisher's liveness page, and then its memory.
+/// A part's place in its version. Parts that agree in all but `part` make one.
+struct Portion {
+  std::int32_t part = 0;
+  std::int32_t parts = 1;
+  std::optional<std::int64_t> step{};
+  std::string run{};
+
+  void check() const;
+
+  static auto fields(auto& self) { return std::tie(self.part, self.parts, self.step, self.run); }
+};
+
+/// One part of a version, and often its only one, as its publisher states it. It travels with
+/// descriptors: its ledger, its publisher's liveness page, and then its memory.
 struct Entry {
   std::string name;
   Type type = Type::snapshot;
@@ -54,13 +66,17 @@ struct Entry {
   bool persist = false;
   /// For listings. The keeper does not read it.
   std::string summary;
+  Portion portion{};
+  /// Rises with each commit of the publisher's.
+  std::uint64_t sequence = 0;
+  std::uint32_t memory_descriptors = 0;
 
   /// Throws unless it is of that type.
   void expect(Type wanted) const;
 
   static auto fields(auto& self) {
     return std::tie(self.name, self.type, self.id, self.publisher, self.pid, self.persist,
-                    self.summary);
+                    self.summary, self.portion, self.sequence, self.memory_descriptors);
   }
 };
 
@@ -121,6 +137,7 @@ using Restore = Offer<Kind::restore>;
 
 struct Committed {
   static constexpr Kind kind = Kind::committed;
+  /// 0 for a part that has not made a version.
   std::uint64_t version = 0;
 
   static auto fields(auto& self) { return std::tie(self.version); }
@@ -148,14 +165,19 @@ struct Open {
   }
 };
 
+/// As a reply, it comes with each part's descriptors in turn.
 struct Status {
   static constexpr Kind kind = Kind::opened;
+  /// Of the first part.
   Entry entry;
   std::uint64_t version = 0;
   /// Filled in for a listing or a peek.
   std::vector<std::int32_t> reader_pids{};
+  std::vector<Entry> other_parts{};
 
-  static auto fields(auto& self) { return std::tie(self.entry, self.version, self.reader_pids); }
+  static auto fields(auto& self) {
+    return std::tie(self.entry, self.version, self.reader_pids, self.other_parts);
+  }
 };
 
 struct Listed {
@@ -173,7 +195,8 @@ struct Remove {
   /// Random. It makes a repeated request harmless.
   std::uint64_t id = 0;
   std::uint32_t after_readers = 0;
-  /// The id of the only version to remove. If that is no longer current, the request is done.
+  /// The ledger's id of the only version to remove. If that is no longer current, the request is
+  /// done.
   std::optional<std::uint64_t> only{};
 
   static auto fields(auto& self) {

@@ -16,20 +16,34 @@ std::optional<std::string> mismatch(const Open& open, std::uint64_t number) {
   return std::nullopt;
 }
 
-std::optional<Frame> hand_over(const Version& version, const Hello& client, bool peek) {
-  Status status{version.entry, version.number};
-  if (peek) {
-    status.reader_pids = version.ledger.reader_pids();
-    return Frame::of(status, {version.ledger.descriptor(), version.publisher->descriptor()});
+Status status_of(const Version& version) {
+  Status status{version.first().entry, version.number};
+  for (const Part& part : std::span(version.parts).subspan(1)) {
+    status.other_parts.push_back(part.entry);
   }
-  // The pin is taken here and travels with the reply, so a version is never unpinned between being
-  // found and being mapped. A closing publisher marks itself, then looks for pins; this does the
-  // reverse, so one of the two sees the other.
-  os::Descriptors descriptors{version.ledger.pin_for_reader(client.pid),
-                              version.publisher->descriptor()};
-  if (version.orphaned()) return std::nullopt;
-  descriptors.insert(descriptors.end(), version.memory.begin(), version.memory.end());
+  return status;
+}
+
+Frame show(const Version& version) {
+  Status status = status_of(version);
+  status.reader_pids = version.first().ledger.reader_pids();
+  os::Descriptors descriptors;
+  for (const Part& part : version.parts) {
+    descriptors.insert(descriptors.end(), {part.ledger.descriptor(), part.publisher->descriptor()});
+  }
   return Frame::of(status, std::move(descriptors));
+}
+
+// The pins are taken here and travel with the reply, so a version is never unpinned between being
+// found and being mapped. A closing publisher marks itself, then looks for pins; this does the
+// reverse, so one of the two sees the other.
+std::optional<Frame> hand_over(const Version& version, const Hello& client) {
+  os::Descriptors descriptors;
+  for (const Part& part : version.parts) {
+    part.attach(part.ledger.pin_for_reader(client.pid), descriptors);
+  }
+  if (version.orphan() != nullptr) return std::nullopt;
+  return Frame::of(status_of(version), std::move(descriptors));
 }
 
 std::optional<Frame> answer_open(Catalog& catalog, const Hello& client, const Open& open,
@@ -39,15 +53,15 @@ std::optional<Frame> answer_open(Catalog& catalog, const Hello& client, const Op
   const auto reason =
       version != nullptr ? mismatch(open, version->number) : catalog.absence(open.name);
   if (!reason) {
-    auto reply = hand_over(*version, client, open.peek);
+    auto reply = open.peek ? show(*version) : hand_over(*version, client);
     return reply ? reply : answer_open(catalog, client, open, deadline);
   }
   const History* last = catalog.history(open.name);
   if (open.version && last != nullptr && *open.version <= last->version) {
     fail<NotFound>("version {} is gone: {}", *open.version, *reason);
   }
-  if (!open.wait_microseconds) throw NotFound(*reason);
-  if (deadline.expired()) fail<Timeout>("the wait ran out: {}", *reason);
+  if (!open.wait_microseconds) throw NotFound(*reason + catalog.lack(open.name));
+  if (deadline.expired()) fail<Timeout>("the wait ran out: {}{}", *reason, catalog.lack(open.name));
   return std::nullopt;
 }
 
@@ -56,9 +70,10 @@ std::optional<Frame> answer_list(Catalog& catalog) {
   catalog.end_orphans();
   Listed listed;
   for (const auto& [name, version] : catalog.versions()) {
-    listed.names.push_back({version.entry, version.number, version.ledger.reader_pids()});
-    if (version.publisher->state() == sync::Life::alive)
-      listed.alive.push_back(version.entry.publisher);
+    listed.names.emplace_back(status_of(version)).reader_pids =
+        version.first().ledger.reader_pids();
+    if (version.first().publisher->state() == sync::Life::alive)
+      listed.alive.push_back(version.first().entry.publisher);
   }
   return Frame::of(listed);
 }
@@ -74,13 +89,15 @@ std::optional<Frame> answer_remove(Catalog& catalog, const Remove& remove) {
   if (remove.only && (last == nullptr || last->id != *remove.only || !last->may_return())) {
     return Frame::of(Removed{.done = true});
   }
+  const bool had_leftovers = remove.after_readers == 0 && catalog.remove_leftovers(remove.name);
   if (version == nullptr) {
     const std::string reason = catalog.absence(remove.name);
     // A holder that is only slow could still bring a lost name back.
     if (last != nullptr && last->may_return()) catalog.remove(remove.name, 0, {});
-    throw NotFound(reason);
+    if (had_leftovers) return Frame::of(Removed{.done = true});
+    throw NotFound(reason + catalog.lack(remove.name));
   }
-  const Ledger& ledger = version->ledger;
+  const Ledger& ledger = version->first().ledger;
   if (remove.after_readers > 0 &&
       (ledger.reader_count() < remove.after_readers || ledger.pinned_by_readers())) {
     return Frame::of(Removed{false, ledger.reader_count(), ledger.reader_pids()});

@@ -66,7 +66,7 @@ class Server : Immovable {
   }
 
   void update_idle() {
-    if (!peers_.empty() || !catalog_.versions().empty() || catalog_.awaits_any()) {
+    if (!peers_.empty() || !catalog_.empty() || catalog_.awaits_any()) {
       idle_ = Deadline::never();
     } else if (idle_ == Deadline::never()) {
       idle_ = Deadline::after(idle_timeout_);
@@ -225,9 +225,8 @@ class Server : Immovable {
 
   void sweep() {
     catalog_.end_orphans();
-    const bool unwatched = std::ranges::any_of(catalog_.versions(), [this](const auto& named) {
-      const Entry& entry = named.second.entry;
-      return !entry.persist && !watchers_.contains(entry.publisher);
+    const bool unwatched = std::ranges::any_of(catalog_.parts(), [this](const Part* part) {
+      return !part->entry.persist && !watchers_.contains(part->entry.publisher);
     });
     sweep_ = unwatched ? Deadline::after(1s) : Deadline::never();
   }

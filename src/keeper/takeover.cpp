@@ -60,10 +60,10 @@ Inheritance acquire(const std::filesystem::path& path, bool take_over) {
 
 void yield_to(Connection& taker, const Catalog& catalog, const Directory& directory) {
   const os::SharedDescriptor lock = os::share(directory.duplicate());
-  for (const auto& [name, version] : catalog.versions()) {
-    os::Descriptors descriptors{version.ledger.descriptor(), version.publisher->descriptor()};
-    descriptors.insert(descriptors.end(), version.memory.begin(), version.memory.end());
-    const auto next = taker.exchange(Frame::of(Restore{version.entry}, std::move(descriptors)),
+  for (const Part* part : catalog.parts()) {
+    os::Descriptors descriptors;
+    part->attach(part->ledger.descriptor(), descriptors);
+    const auto next = taker.exchange(Frame::of(Restore{part->entry}, std::move(descriptors)),
                                      Deadline::after(longest_stall));
     if (!next) fail<Timeout>("the keeper that was taking over has stalled");
     next->expect(Kind::take_over);

@@ -14,7 +14,7 @@ namespace tensorbus::keeper {
 struct Inheritance {
   /// Locked.
   Directory directory;
-  /// A Restore for each version that the last keeper passed on.
+  /// A Restore for each part that the last keeper passed on.
   std::vector<Frame> versions{};
 };
 

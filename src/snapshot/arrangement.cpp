@@ -87,6 +87,10 @@ Arrangement::Arrangement(const Tensors& tensors, const std::optional<Device>& de
   const std::vector<NamedView> views = in_address_order(tensors);
   std::vector<Block> blocks = blocks_of(views);
   const std::vector<const NamedView*> packed = join_blocks(views, blocks);
+  // Not by address, so that a reader's plan also suits a version that was made of new tensors.
+  std::ranges::sort(blocks, {}, [](const Block& block) -> const std::string& {
+    return *block.members.front()->name;
+  });
   for (const Block& block : blocks) {
     const View bytes{block.first->storage, block.begin, {uint8, {block.end - block.begin}, {1}}};
     const Copy& copy = copies_.emplace_back(place(bytes, target(bytes), block.misalignment()));

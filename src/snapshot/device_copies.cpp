@@ -22,14 +22,14 @@ Backend& device_of(const SegmentRecord& segment) try {
 
 }  // namespace
 
-DeviceCopies::DeviceCopies(Tensors tensors, const Manifest& manifest,
+DeviceCopies::DeviceCopies(Tensors tensors, std::span<const SegmentRecord> segments,
                            std::vector<const TensorRecord*> records, bool writable)
     : writable_(writable), tensors_(std::move(tensors)) {
   std::ranges::sort(records, {}, [](const TensorRecord* record) {
     return std::pair(record->segment, begin_of(*record));
   });
   for (const TensorRecord* record : records) {
-    const SegmentRecord* segment = &manifest.segments[record->segment];
+    const SegmentRecord* segment = &segments[record->segment];
     const std::int64_t begin = begin_of(*record);
     if (groups_.empty() || groups_.back().segment != segment || begin >= groups_.back().end) {
       // Starting at an aligned offset keeps each member as aligned as it was.

@@ -2,19 +2,20 @@
 
 #include <map>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "snapshot/manifest.hpp"
 
 namespace tensorbus {
 
-/// A reader's tensors, of which some belong on a device that cannot share memory. Each of those is
-/// copied there when it is first asked for, together with the tensors that it overlaps.
+/// A reader's tensors, of which some may belong on a device that cannot share memory. Each of those
+/// is copied there when it is first asked for, together with the tensors that it overlaps.
 class DeviceCopies : Immovable {
  public:
-  /// The records, of the manifest, say which of the tensors to copy. The manifest outlives this.
-  DeviceCopies(Tensors tensors, const Manifest& manifest, std::vector<const TensorRecord*> records,
-               bool writable);
+  /// The records say which of the tensors to copy. They and the segments outlive this.
+  DeviceCopies(Tensors tensors, std::span<const SegmentRecord> segments,
+               std::vector<const TensorRecord*> records, bool writable);
 
   /// The name is one of the tensors'.
   [[nodiscard]] const Tensor& at(std::string_view name);

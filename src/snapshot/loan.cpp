@@ -77,6 +77,11 @@ Contents describe(Lent& lent, const Terms& terms, const std::optional<Device>& d
   for (const NamedView& tensor : views) {
     if (tensor.begin == tensor.end) add_empty(tensor, contents);
   }
+  for (const Share& share : contents.shares) {
+    const std::size_t index = contents.bases.size();
+    contents.bases.push_back(
+        {share.backend, index < lent.memory.size() ? lent.memory[index].base() : nullptr});
+  }
   return contents;
 }
 

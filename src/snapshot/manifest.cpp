@@ -17,16 +17,6 @@ void check_segment(const SegmentRecord& segment) {
   }
 }
 
-void check_tensor(const TensorRecord& tensor, const std::vector<SegmentRecord>& segments) {
-  tensor.geometry.check();
-  check_layout(tensor.layout, tensor.geometry.shape.size());
-  const Extent extent = tensor.geometry.extent();
-  if (tensor.segment >= segments.size() || checked_add(tensor.offset, extent.begin) < 0 ||
-      checked_add(tensor.offset, extent.end) > segments[tensor.segment].bytes) {
-    fail<InvalidArgument>("tensor {} lies outside its segment", quote(tensor.name));
-  }
-}
-
 }  // namespace
 
 SegmentRecord SegmentRecord::of(const Share& share, const Backend& device) {
@@ -36,6 +26,11 @@ SegmentRecord SegmentRecord::of(const Share& share, const Backend& device) {
   return record;
 }
 
+std::string TensorRecord::describe() const {
+  const std::string shown = quote(name.substr(0, name.find(shard_mark)));
+  return sharding ? text("{} of rank {}", shown, rank()) : shown;
+}
+
 Manifest Manifest::read(std::string_view bytes) try {
   if (const auto format = decode<std::uint32_t>(bytes); format != current_format) {
     fail<Unsupported>("its format is {} and this build reads {}; upgrade tensorbus", format,
@@ -43,7 +38,6 @@ Manifest Manifest::read(std::string_view bytes) try {
   }
   auto manifest = decode<Manifest>(bytes);
   for (const SegmentRecord& segment : manifest.segments) check_segment(segment);
-  for (const TensorRecord& tensor : manifest.tensors) check_tensor(tensor, manifest.segments);
   return manifest;
 } catch (const InvalidArgument& error) {
   fail<Corrupt>("its manifest is damaged: {}", error.what());

@@ -1,170 +1,191 @@
 #include "snapshot/opened.hpp"
 
 #include <algorithm>
+#include <set>
 
-#include "base/codec.hpp"
-#include "device/registry.hpp"
-#include "keeper/ledger.hpp"
 #include "snapshot/arrangement.hpp"
+#include "snapshot/integrity.hpp"
+#include "tensor/copy.hpp"
 
-namespace tensorbus {
+namespace tensorbus::detail {
 namespace {
 
-std::vector<Share> shares_of(const Manifest& manifest,
-                             std::span<const os::SharedDescriptor> memory) {
-  std::vector<Share> shares;
-  for (const SegmentRecord& record : manifest.segments) {
-    Share share{record.copied ? &host_backend() : &find_backend(record.device, record.uuid),
-                record.bytes,
-                {},
-                record.handle,
-                record.identity};
-    if (record.parts.size() > memory.size()) fail<Corrupt>("it came without some of its memory");
-    for (const std::int64_t bytes : record.parts) {
-      share.parts.push_back({memory.front(), bytes});
-      memory = memory.subspan(1);
-    }
-    shares.push_back(std::move(share));
-  }
-  return shares;
-}
-
-/// Maps each of a version's segments when a tensor first needs it.
-class Mapper {
- public:
-  Mapper(const Received& received, tb_access access)
-      : received_(received), access_(access), mapped_(received.shares.size()) {}
-
-  Tensor tensor(const TensorRecord& record) {
-    auto& [storage, base] = mapped_[record.segment];
-    if (!storage) {
-      const Share& share = received_.shares[record.segment];
-      auto segment = share.bytes > 0 ? Segment::open(share, access_) : nullptr;
-      base = segment ? segment->address() : nullptr;
-      // In this order, the memory is unmapped before it is unpinned.
-      using Owner = std::pair<std::shared_ptr<Hold>, std::shared_ptr<Segment>>;
-      storage = Storage::mapped(*share.backend, access_ != TB_ACCESS_READ,
-                                std::make_shared<Owner>(received_.hold, std::move(segment)));
-    }
-    return View{storage, base + record.offset, record.geometry, record.layout}.tensor();
-  }
-
- private:
-  const Received& received_;
-  tb_access access_;
-  std::vector<std::pair<std::shared_ptr<const Storage>, std::byte*>> mapped_;
+struct Mapped {
+  std::shared_ptr<const Storage> storage;
+  std::byte* base = nullptr;
 };
 
-/// Copies of the tensors, each on its own device, with their ties.
-void copy_privately(const Tensors& sources, Tensors& tensors) {
-  const Arrangement arrangement(sources, std::nullopt);
-  std::vector<Tensor> regions;
-  std::vector<Place> bases;
-  for (const auto& [backend, bytes] : arrangement.regions()) {
-    regions.push_back(empty({bytes}, uint8, backend->device()));
-    bases.push_back(View::of(regions.back()).place());
-  }
-  arrangement.fill(bases, std::nullopt);
-  for (const TensorRecord& record : arrangement.records()) {
-    tensors.at(record.name) =
-        View{View::of(regions[record.segment]).storage,
-             bases[record.segment].address + record.offset, record.geometry, record.layout}
-            .tensor();
-  }
+Mapped map_segment(const Received& received, std::size_t index, tb_access access) {
+  const Share& share = received.shares[index];
+  auto segment = share.bytes > 0 ? Segment::open(share, access) : nullptr;
+  std::byte* base = segment ? segment->address() : nullptr;
+  // In this order, the memory is unmapped before it is unpinned.
+  struct Owner {
+    std::shared_ptr<Hold> hold;
+    std::shared_ptr<Segment> segment;
+  };
+  return {Storage::mapped(*share.backend, access != TB_ACCESS_READ,
+                          std::make_shared<Owner>(Owner{received.hold, std::move(segment)})),
+          base};
 }
 
-/// The chosen tensors, among those that each reader copies to their device.
-std::vector<const TensorRecord*> copied_records(const Manifest& manifest, const auto& chosen) {
-  std::vector<const TensorRecord*> records;
-  for (const TensorRecord& record : manifest.tensors) {
-    if (manifest.segments[record.segment].copied && chosen(record.name)) records.push_back(&record);
-  }
-  return records;
-}
-
-std::shared_ptr<DeviceCopies> copies_on_demand(const detail::Opened& opened) {
-  const Manifest& manifest = opened.received->manifest;
-  auto records = copied_records(
-      manifest, [&](const std::string& name) { return !opened.private_names.contains(name); });
-  if (records.empty()) return nullptr;
-  return std::make_shared<DeviceCopies>(opened.sources, manifest, std::move(records), false);
+View view_in(const Mapped& segment, const TensorRecord& record) {
+  return {segment.storage, segment.base + record.offset, record.geometry, record.layout};
 }
 
 }  // namespace
 
-Received::Received(keeper::Client& client, keeper::Client::Found found)
-    : version(found.status.version),
-      summary(decode<Summary>(found.status.entry.summary)),
-      manifest(
-          Manifest::read(keeper::Ledger(found.descriptors[keeper::ledger_descriptor]).manifest())),
-      publisher(found.descriptors[keeper::liveness_descriptor]),
-      shares(shares_of(manifest,
-                       std::span(found.descriptors).subspan(keeper::first_memory_descriptor))),
-      hold(std::make_shared<Hold>()) {
-  hold->watcher = client.watcher();
-  hold->pin.emplace(
-      found.descriptors[keeper::ledger_descriptor],
-      std::ranges::any_of(shares, [](const Share& share) { return share.backend->is_host(); }));
-  hold->holding = {std::move(found.status.entry), std::move(found.descriptors)};
-  hold->watcher->add_reading({hold, &hold->holding});
-}
-
-namespace detail {
-
-Opened Opened::map(std::shared_ptr<const Received> received, bool writable) {
+std::shared_ptr<const Opened> Opened::map(std::shared_ptr<const Received> received, bool writable) {
   if (writable && !received->summary.writable) {
     fail<PermissionDenied>(
         "it was not published with writable=True; open it with private= to write "
         "to it locally");
   }
-  Opened opened{std::move(received)};
-  Mapper mapper(*opened.received, writable ? TB_ACCESS_WRITE : TB_ACCESS_READ);
-  for (const TensorRecord& record : opened.received->manifest.tensors) {
-    opened.sources.emplace_hint(opened.sources.end(), record.name, mapper.tensor(record));
+  auto opened = std::make_shared<Opened>();
+  for (std::size_t index = 0; index < received->shares.size(); ++index) {
+    Mapped segment = map_segment(*received, index, writable ? TB_ACCESS_WRITE : TB_ACCESS_READ);
+    opened->bases_.push_back({segment.storage->backend, segment.base});
+    opened->storages_.push_back(std::move(segment.storage));
   }
-  opened.copies = copies_on_demand(opened);
+  opened->received_ = std::move(received);
   return opened;
 }
 
-const Tensor& Opened::source(std::string_view name) const {
-  const auto found = sources.find(name);
-  if (found != sources.end()) return found->second;
-  fail<NotFound>("{} has no tensor {}", quote(received->hold->holding.entry.name), quote(name));
+std::shared_ptr<Opened> Opened::clone() const {
+  auto other = std::make_shared<Opened>();
+  other->received_ = received_;
+  other->storages_ = storages_;
+  other->bases_ = bases_;
+  other->private_ = private_;
+  return other;
 }
 
-const Tensor& Opened::at(std::string_view name) const {
-  const Tensor& found = source(name);
-  return copies ? copies->at(name) : found;
+const IndexedTensor& Opened::find(std::string_view name) const {
+  const auto found = tensors().find(name);
+  const std::string& own = received_->entry().name;
+  if (found == tensors().end()) fail<NotFound>("{} has no tensor {}", quote(own), quote(name));
+  if (found->second.conflict.empty()) return found->second;
+  fail<InvalidArgument>("tensor {} of {}: {}", quote(name), quote(own), found->second.conflict);
 }
 
-Opened Opened::with_private(const std::vector<std::string>& names) const {
-  Opened result = *this;
-  std::set<std::string_view> fresh;
-  for (const std::string& name : names) {
-    static_cast<void>(source(name));
-    if (result.private_names.insert(name).second) fresh.insert(name);
+Opened::Records Opened::records() const {
+  Records all;
+  for (const auto& [name, tensor] : tensors()) {
+    all.insert(all.end(), tensor.records.begin(), tensor.records.end());
   }
-  Mapper copy_on_write(*received, TB_ACCESS_COPY_ON_WRITE);
-  Tensors to_copy;
-  const Manifest& manifest = received->manifest;
-  for (const TensorRecord& record : manifest.tensors) {
-    if (!fresh.contains(record.name) || manifest.segments[record.segment].copied) continue;
-    // Pages of live memory that this process has not written would keep changing under it.
-    if (received->shares[record.segment].backend->is_host() && !received->summary.live) {
-      result.sources.at(record.name) = copy_on_write.tensor(record);
-    } else {
-      to_copy.emplace(record.name, source(record.name));
+  return all;
+}
+
+View Opened::view(const TensorRecord& record) const {
+  if (const auto own = private_.find(record.name); own != private_.end()) {
+    return View::of(own->second);
+  }
+  return view_in({storages_[record.segment], bases_[record.segment].address}, record);
+}
+
+Locate Opened::locator() const {
+  return [this](const TensorRecord& record) {
+    View found = view(record);
+    return Region{Location::of(found.place()), std::move(found.geometry)};
+  };
+}
+
+DeviceCopies& Opened::handed_out() const {
+  std::call_once(once_, [this] {
+    Tensors views;
+    Records to_copy;
+    for (const TensorRecord* record : records()) {
+      views.emplace_hint(views.end(), record->name, view(*record).tensor());
+      if (received_->segments[record->segment].copied && !private_.contains(record->name)) {
+        to_copy.push_back(record);
+      }
     }
+    handed_out_.emplace(std::move(views), received_->segments, std::move(to_copy), false);
+  });
+  return *handed_out_;
+}
+
+const Tensor& Opened::at(const TensorRecord& record) const { return handed_out().at(record.name); }
+
+const Tensors& Opened::all() const { return handed_out().all(); }
+
+// Each stays on its own device, with its ties.
+void Opened::copy_privately(const Records& records) {
+  Tensors sources;
+  for (const TensorRecord* record : records) sources.emplace(record->name, view(*record).tensor());
+  const Arrangement arrangement(sources, std::nullopt);
+  std::vector<Mapped> regions;
+  std::vector<Place> bases;
+  for (const auto& [backend, bytes] : arrangement.regions()) {
+    const View region = View::of(empty({bytes}, uint8, backend->device()));
+    regions.push_back({region.storage, region.data});
+    bases.push_back(region.place());
   }
-  copy_privately(to_copy, result.sources);
-  if (copies) {
-    const auto is_fresh = [&](const std::string& name) { return fresh.contains(name); };
-    result.sources =
-        DeviceCopies(result.sources, manifest, copied_records(manifest, is_fresh), true).all();
-    result.copies = copies_on_demand(result);
+  arrangement.fill(bases, std::nullopt);
+  for (const TensorRecord& record : arrangement.records()) {
+    private_.insert_or_assign(record.name, view_in(regions[record.segment], record).tensor());
   }
+}
+
+std::shared_ptr<const Opened> Opened::with_copies(const Records& records) const {
+  auto result = clone();
+  result->copy_privately(records);
   return result;
 }
 
-}  // namespace detail
-}  // namespace tensorbus
+std::shared_ptr<const Opened> Opened::with_private(const std::vector<std::string>& names) const {
+  std::set<const TensorRecord*> fresh;
+  for (const std::string& name : names) {
+    for (const TensorRecord* record : find(name).records) {
+      if (!private_.contains(record->name)) fresh.insert(record);
+    }
+  }
+  auto result = clone();
+  std::vector<Mapped> copy_on_write(bases_.size());
+  Records to_copy;
+  Records to_device;
+  Tensors on_host;
+  for (const TensorRecord* record : fresh) {
+    // Pages of live memory that this process has not written would keep changing under it.
+    const bool frozen_host = bases_[record->segment].backend->is_host() && !received_->summary.live;
+    if (received_->segments[record->segment].copied) {
+      to_device.push_back(record);
+      on_host.emplace(record->name, view(*record).tensor());
+    } else if (frozen_host) {
+      Mapped& own = copy_on_write[record->segment];
+      if (!own.storage) own = map_segment(*received_, record->segment, TB_ACCESS_COPY_ON_WRITE);
+      result->private_.emplace(record->name, view_in(own, *record).tensor());
+    } else {
+      to_copy.push_back(record);
+    }
+  }
+  result->copy_privately(to_copy);
+  DeviceCopies copies(std::move(on_host), received_->segments, std::move(to_device), true);
+  result->private_.insert(copies.all().begin(), copies.all().end());
+  return result;
+}
+
+void Opened::wait_for_writers() const {
+  wait_until_written(private_, std::nullopt);
+  std::set<Backend*> devices;
+  for (const Place& base : bases_) devices.insert(base.backend);
+  for (Backend* device : devices) wait_for_device(*device);
+}
+
+void Opened::check_sums(const Records& records) const {
+  if (received_->checksums.empty()) return;
+  const auto given = [this](const TensorRecord* record) {
+    return received_->checksums[received_->index->position_of(*record)];
+  };
+  Records summed;
+  std::ranges::copy_if(records, std::back_inserter(summed),
+                       [&](const TensorRecord* record) { return given(record).has_value(); });
+  const std::vector<std::uint64_t> sums = checksums_of(summed, bases_);
+  for (std::size_t index = 0; index < summed.size(); ++index) {
+    if (given(summed[index]) == sums[index]) continue;
+    fail<Corrupt>("tensor {} has changed since it was published: its checksum differs",
+                  summed[index]->describe());
+  }
+}
+
+}  // namespace tensorbus::detail

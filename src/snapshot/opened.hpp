@@ -1,58 +1,64 @@
 #pragma once
 
 #include <memory>
-#include <set>
+#include <mutex>
 #include <string>
 #include <tensorbus/snapshot.hpp>
 
-#include "keeper/client.hpp"
 #include "snapshot/device_copies.hpp"
-#include "snapshot/manifest.hpp"
-#include "snapshot/pin.hpp"
-#include "sync/liveness.hpp"
+#include "snapshot/received.hpp"
 
-namespace tensorbus {
+namespace tensorbus::detail {
 
-/// What every tensor of an opened version keeps alive: the pin, and the means to give the version
-/// back to a new keeper.
-struct Hold {
-  std::shared_ptr<keeper::Watcher> watcher;
-  keeper::Holding holding;
-  std::optional<Pin> pin{};
+/// The inside of a Snapshot. It makes no Tensor until one is asked for, so that an engine that only
+/// calls read_into pays for none.
+class Opened : Immovable {
+ public:
+  using Records = std::vector<const TensorRecord*>;
+
+  [[nodiscard]] static std::shared_ptr<const Opened> map(std::shared_ptr<const Received> received,
+                                                         bool writable);
+  [[nodiscard]] std::shared_ptr<const Opened> with_private(
+      const std::vector<std::string>& names) const;
+  /// The same version, in which these records are copies.
+  [[nodiscard]] std::shared_ptr<const Opened> with_copies(const Records& records) const;
+
+  [[nodiscard]] const Received& received() const noexcept { return *received_; }
+  [[nodiscard]] const Index::ByName& tensors() const noexcept {
+    return received_->index->tensors();
+  }
+  /// Throws NotFound, or InvalidArgument if its parts contradict each other.
+  [[nodiscard]] const IndexedTensor& find(std::string_view name) const;
+  /// Of each segment.
+  [[nodiscard]] const std::vector<Place>& bases() const noexcept { return bases_; }
+  [[nodiscard]] bool has_private_tensors() const noexcept { return !private_.empty(); }
+
+  /// Where a record's bytes are. Asking copies nothing.
+  [[nodiscard]] View view(const TensorRecord& record) const;
+  [[nodiscard]] Locate locator() const;
+  /// These two give tensors on their own devices, by the records' names.
+  [[nodiscard]] const Tensor& at(const TensorRecord& record) const;
+  [[nodiscard]] const Tensors& all() const;
+
+  /// Waits for all the work that is queued on its devices.
+  void wait_for_writers() const;
+  /// Throws Corrupt for one whose shared bytes no longer have the checksum that it came with.
+  void check_sums(const Records& records) const;
+  /// Those of all the tensors.
+  [[nodiscard]] Records records() const;
+
+ private:
+  [[nodiscard]] std::shared_ptr<Opened> clone() const;
+  void copy_privately(const Records& records);
+  [[nodiscard]] DeviceCopies& handed_out() const;
+
+  std::shared_ptr<const Received> received_;
+  std::vector<std::shared_ptr<const Storage>> storages_;
+  std::vector<Place> bases_;
+  /// By the records' names.
+  Tensors private_;
+  mutable std::once_flag once_;
+  mutable std::optional<DeviceCopies> handed_out_;
 };
 
-/// A version as the keeper handed it over.
-struct Received {
-  Received(keeper::Client& client, keeper::Client::Found found);
-
-  std::uint64_t version;
-  Summary summary;
-  Manifest manifest;
-  sync::Liveness publisher;
-  /// One for each of the manifest's segments.
-  std::vector<Share> shares;
-  std::shared_ptr<Hold> hold;
-};
-
-namespace detail {
-
-/// The inside of a Snapshot.
-struct Opened {
-  [[nodiscard]] static Opened map(std::shared_ptr<const Received> received, bool writable);
-  [[nodiscard]] Opened with_private(const std::vector<std::string>& names) const;
-
-  /// Where a tensor's bytes are. Asking copies nothing.
-  [[nodiscard]] const Tensor& source(std::string_view name) const;
-  /// These two give tensors on their own devices.
-  [[nodiscard]] const Tensor& at(std::string_view name) const;
-  [[nodiscard]] const Tensors& tensors() const { return copies ? copies->all() : sources; }
-
-  std::shared_ptr<const Received> received;
-  Tensors sources{};
-  /// Null unless the version is copied.
-  std::shared_ptr<DeviceCopies> copies{};
-  std::set<std::string, std::less<>> private_names{};
-};
-
-}  // namespace detail
-}  // namespace tensorbus
+}  // namespace tensorbus::detail

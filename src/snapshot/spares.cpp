@@ -19,8 +19,9 @@ std::shared_ptr<Segment> Spares::take(std::int64_t bytes) {
   std::vector<Used> unpinned;
   {
     const os::ProcessLock lock;
-    const auto first = std::stable_partition(used_.begin(), used_.end(), [this](const Used& used) {
-      return used.position >= replaced_ || used.ledger.pinned();
+    // Nothing can pin a version once it is retired, so that is asked first.
+    const auto first = std::stable_partition(used_.begin(), used_.end(), [](const Used& used) {
+      return !used.ledger.retired() || used.ledger.pinned();
     });
     unpinned.assign(first, used_.end());
     used_.erase(first, used_.end());
@@ -34,16 +35,10 @@ std::shared_ptr<Segment> Spares::take(std::int64_t bytes) {
   return nullptr;
 }
 
-std::uint64_t Spares::added() const {
-  const os::ProcessLock lock;
-  return added_;
-}
-
-void Spares::add(std::shared_ptr<Segment> segment, keeper::Ledger ledger, std::uint64_t replaced) {
+void Spares::add(std::shared_ptr<Segment> segment, keeper::Ledger ledger) {
   std::optional<Used> dropped;
   const os::ProcessLock lock;
-  used_.push_back({std::move(segment), std::move(ledger), added_++});
-  replaced_ = std::max(replaced_, replaced);
+  used_.push_back({std::move(segment), std::move(ledger)});
   if (used_.size() <= most_kept) return;
   dropped = std::move(used_.front());
   used_.erase(used_.begin());

@@ -47,7 +47,7 @@ Staged::Staged(std::shared_ptr<Publisher> publisher, Terms terms, Arrangement ar
     Backend& backend = home_of(*device, terms_);
     std::shared_ptr<Segment> segment;
     if (bytes > 0 && backend.is_host() && reuse == Reuse::yes) {
-      spares_ = publisher_->spares(terms_.name);
+      spares_ = publisher_->spares(terms_);
       segment = spares_->take(bytes);
     }
     if (bytes > 0 && !segment) {
@@ -113,12 +113,12 @@ std::uint64_t Staged::commit() {
                                                : Share{bases_[index].backend});
     contents.devices.push_back(arrangement_.regions()[index].backend);
   }
-  const std::uint64_t replaced = spares_ ? spares_->added() : 0;
+  contents.bases = bases_;
   const std::uint64_t version = publisher_->commit(terms_, ledger_, std::move(contents));
   committed_ = true;
   for (auto& segment : std::exchange(segments_, {})) {
     if (spares_ && segment && segment->share().backend->is_host()) {
-      spares_->add(std::move(segment), ledger_, replaced);
+      spares_->add(std::move(segment), ledger_);
     }
   }
   spares_.reset();

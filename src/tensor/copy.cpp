@@ -11,30 +11,38 @@
 #include "memory/segment.hpp"
 
 namespace tensorbus {
-namespace {
 
-void check_pair(const View& destination, const View& source, bool cast) {
-  const Geometry& to = destination.geometry;
-  const Geometry& from = source.geometry;
-  if (to.shape != from.shape) {
-    fail<InvalidArgument>("the destination's shape is {} and the source's is {}",
-                          show_list(to.shape), show_list(from.shape));
-  }
-  if (to.dtype != from.dtype && !cast) {
-    fail<InvalidArgument>("the destination is {} and the source is {}; pass cast=True to convert",
-                          to.dtype.name(), from.dtype.name());
-  }
+void check_destination(const View& destination) {
+  const Geometry& geometry = destination.geometry;
   if (!destination.storage->writable) fail<PermissionDenied>("the destination is read-only");
-  if (to.may_repeat_elements()) {
+  if (geometry.may_repeat_elements()) {
     fail<InvalidArgument>("the destination's elements overlap: shape {} has strides {}",
-                          show_list(to.shape), show_list(to.strides));
+                          show_list(geometry.shape), show_list(geometry.strides));
   }
 }
 
-}  // namespace
+void check_cast(DType destination, DType source, bool cast) {
+  if (destination == source || cast) return;
+  fail<InvalidArgument>("the destination is {} and the source is {}; pass cast=True to convert",
+                        destination.name(), source.name());
+}
+
+void wait_for_earlier_work(std::set<Backend*> devices,
+                           std::span<const std::shared_ptr<const Event>> ready,
+                           const std::optional<Stream>& stream) {
+  // Pinned memory is the host's, but the stream may still be writing it.
+  if (stream) devices.insert(&Backend::of(stream->device()));
+  for (Backend* device : devices) wait_for_stream(*device, stream_on(*device, stream));
+  for (const auto& event : ready) event->wait();
+}
 
 void CopyBatch::add(const View& destination, const View& source) {
-  check_pair(destination, source, options_.cast);
+  if (destination.geometry.shape != source.geometry.shape) {
+    fail<InvalidArgument>("the destination's shape is {} and the source's is {}",
+                          show_list(destination.geometry.shape), show_list(source.geometry.shape));
+  }
+  check_cast(destination.geometry.dtype, source.geometry.dtype, options_.cast);
+  check_destination(destination);
   Transfer transfer =
       Transfer::between(destination.place(), destination.geometry, source.place(), source.geometry);
   if (transfer.run == 0 || destination.same_as(source)) return;
@@ -83,10 +91,7 @@ void CopyBatch::run_through_temporary() {
 void CopyBatch::run() {
   std::set<Backend*> devices;
   for (const Range& range : ranges_) devices.insert(range.backend);
-  // Pinned memory is the host's, but the stream may still be writing it.
-  if (options_.stream) devices.insert(&Backend::of(options_.stream->device()));
-  for (Backend* device : devices) wait_for_stream(*device, stream_on(*device, options_.stream));
-  for (const auto& event : ready_) event->wait();
+  wait_for_earlier_work(std::move(devices), ready_, options_.stream);
   if (overwrites_a_source()) return run_through_temporary();
   run_transfers(transfers_, options_.stream);
 }

@@ -1,10 +1,21 @@
 #pragma once
 
+#include <set>
+#include <span>
 #include <vector>
 
 #include "tensor/view.hpp"
 
 namespace tensorbus {
+
+/// Throws unless each of its elements can be written.
+void check_destination(const View& destination);
+void check_cast(DType destination, DType source, bool cast);
+
+/// What a copy follows: the stream, the other devices' default streams, and the events.
+void wait_for_earlier_work(std::set<Backend*> devices,
+                           std::span<const std::shared_ptr<const Event>> ready,
+                           const std::optional<Stream>& stream);
 
 /// Many copies, each checked as it is added, that then run as one.
 class CopyBatch {

@@ -44,7 +44,7 @@ def half_a_takeover(directory):
     with socket.socket(socket.AF_UNIX) as taker:
         taker.settimeout(20)
         taker.connect(str(directory / "socket"))
-        assert exchange(taker, HELLO, struct.pack("<IQi?", 1, 1, os.getpid(), False)) == WELCOME
+        assert exchange(taker, HELLO, struct.pack("<IQi?", 2, 1, os.getpid(), False)) == WELCOME
         assert exchange(taker, TAKE_OVER) == RESTORE
         yield taker
 

@@ -1,0 +1,34 @@
+#include "snapshot/gather.hpp"
+
+#include "tensor/pieces.hpp"
+
+namespace tensorbus {
+
+const Plan& Gatherer::plan(const IndexedTensor& tensor, const Layout& layout, int rank,
+                           const Backend* device) {
+  Distances distances;
+  for (const TensorRecord* record : tensor.records) {
+    distances.emplace_hint(distances.end(), record->rank(),
+                           locate_(*record).start.backend == device ? 0 : 1);
+  }
+  auto planner = planners_.find(distances);
+  if (planner == planners_.end()) {
+    const auto distance = [distances](int source) -> std::optional<int> {
+      const auto found = distances.find(source);
+      return found == distances.end() ? std::nullopt : std::optional(found->second);
+    };
+    planner = planners_.emplace(distances, PlanOptions{distance}).first;
+  }
+  return planner->second.plan(tensor.shape, tensor.layout.value_or(Layout::whole()), layout, rank);
+}
+
+void Gatherer::add(const IndexedTensor& tensor, const Plan& plan, const Region& destination,
+                   CopyProgram& program) {
+  add_plan(program, plan, destination, [&](int rank) {
+    const TensorRecord& record = tensor.record_of(rank);
+    read_.insert(&record);
+    return locate_(record);
+  });
+}
+
+}  // namespace tensorbus

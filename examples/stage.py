@@ -61,11 +61,19 @@ class Remote:
         self.pid = self._process.pid
 
     def call(self, method: str, *arguments: object) -> Any:
-        with contextlib.suppress(EOFError, ConnectionError):
+        self.start(method, *arguments)
+        return self.result()
+
+    def start(self, method: str, *arguments: object) -> None:
+        self._method = method
+        with contextlib.suppress(ConnectionError):
             self._connection.send((method, arguments))
+
+    def result(self) -> Any:
+        with contextlib.suppress(EOFError, ConnectionError):
             if self._connection.poll(600):
                 return self._connection.recv()
-        sys.exit(f"process {self.pid} gave no answer to {method}")
+        sys.exit(f"process {self.pid} gave no answer to {self._method}")
 
     def kill(self) -> None:
         self._process.kill()

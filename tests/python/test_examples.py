@@ -125,3 +125,15 @@ def test_the_softmax_example_matches_numpy_on_every_device_that_has_kernels():
 @pytest.mark.gpu
 def test_the_softmax_example_matches_numpy_on_cuda():
     assert "matches NumPy" in output_of("softmax.py", "cuda:0")
+
+
+@pytest.mark.full
+@pytest.mark.timeout(300)
+def test_fsdp2_updates_a_tensor_parallel_copy_after_every_step():
+    lines = output_of("weight_sync.py", "--steps", "3").splitlines()
+    assert [line.split(":")[0].split()[-1] for line in lines] == [
+        f"copy={copy}" for copy in (True, True, True, False, False, False)
+    ]
+    assert all("parameters are byte-equal, and the logits match" in line for line in lines)
+    losses = [float(line.split("loss ")[1].split(";")[0]) for line in lines]
+    assert losses[-1] < losses[0]

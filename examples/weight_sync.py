@@ -158,7 +158,9 @@ def main() -> None:
             loss = sum(trainer.result() for trainer in trainers) / TRAINERS
             if (seen := [engine.result() for engine in engines]) != [step] * ENGINES:
                 sys.exit(f"the engines read steps {seen} in place of {step}")
-            print(f"step {step}, {copy=}: loss {loss:.3f}; {compare(trainers, engines)}", flush=True)
+            print(
+                f"step {step}, {copy=}: loss {loss:.3f}; {compare(trainers, engines)}", flush=True
+            )
         for rank in (*trainers, *engines):
             rank.kill()
 

@@ -3,11 +3,12 @@
 #include <set>
 
 #include "base/error.hpp"
-#include "base/limits.hpp"
 
 namespace tensorbus::keeper {
 namespace {
 
+/// Of each part. docs/limits.md gives it.
+constexpr std::ptrdiff_t most_waiting_steps = 4;
 constexpr std::size_t remembered_crews = 1024;
 
 /// What the parts of one version have in common.
@@ -147,7 +148,7 @@ void Assembly::make_room(std::vector<Part>& parts, const Entry& entry) {
     }
     return is_undone_by(other.entry, entry) || (in_place(other) && same_step(other.entry, entry));
   });
-  if (std::ranges::count_if(parts, in_place) < limits::waiting_steps) return;
+  if (std::ranges::count_if(parts, in_place) < most_waiting_steps) return;
   const std::uint64_t oldest = std::ranges::find_if(parts, in_place)->entry.id;
   discard_steps(parts, [&](const Part& other) { return other.entry.id == oldest; });
 }

@@ -6,8 +6,9 @@
 namespace tensorbus::keeper {
 
 void Portion::check() const {
-  if (parts < 1 || parts > limits::parts) {
-    fail<InvalidArgument>("parts is {}, and must be from 1 to {}", parts, limits::parts);
+  constexpr std::int32_t most_parts = limits::group_ranks;
+  if (parts < 1 || parts > most_parts) {
+    fail<InvalidArgument>("parts is {}, and must be from 1 to {}", parts, most_parts);
   }
   if (part < 0 || part >= parts) {
     fail<InvalidArgument>("part is {}, and must be from 0 to {} with parts={}", part, parts - 1,

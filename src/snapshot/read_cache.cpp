@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
-#include "base/limits.hpp"
 #include "base/settings.hpp"
 
 // What is dropped is declared before the lock, and so is freed after it is released.
 
 namespace tensorbus {
 namespace {
+
+/// docs/limits.md gives it.
+constexpr std::size_t most_kept = 16;
 
 template <class Item>
 std::vector<Item> copy_of(const std::vector<Item>& items) {
@@ -37,7 +39,7 @@ std::shared_ptr<const Index> ReadCache::index(const std::string& name,
     if (known->name == name) outdated = known;
   }
   if (!found) found = std::make_shared<Named>(Named{name, std::make_shared<Index>(parts)});
-  put_first(indexes_, found, outdated, limits::kept_plans);
+  put_first(indexes_, found, outdated, most_kept);
   return found->index;
 }
 
@@ -51,7 +53,7 @@ std::shared_ptr<ReadPlan> ReadCache::plan(const ReadPlan::Question& question) {
                   record.geometry};
   };
   const auto plan = found != known.end() ? *found : os::make_unforked<ReadPlan>(question, locate);
-  put_first(plans_, plan, {}, limits::kept_plans);
+  put_first(plans_, plan, {}, most_kept);
   return plan;
 }
 

@@ -66,7 +66,8 @@ Snapshot Snapshot::with_private(const std::vector<std::string>& names) const {
 void Snapshot::verify() const {
   in_context("verify", name(), [&] {
     const auto& sums = opened_->received().checksums;
-    if (size() > 0 && (sums.empty() || std::ranges::count(sums, std::optional<std::uint64_t>()) > 0)) {
+    if (size() > 0 &&
+        (sums.empty() || std::ranges::count(sums, std::optional<std::uint64_t>()) > 0)) {
       fail<InvalidArgument>("it has no checksums; publish every part with checksum=True");
     }
     opened_->check_sums(opened_->records());

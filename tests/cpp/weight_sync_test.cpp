@@ -35,7 +35,7 @@ TEST_P(WeightSync, FillsTheSameMemoryWithEachStep) {
   const Buffer memory(device(), Bytes(24));
   const tb::Destinations kept(
       tb::ShardedTensors{{"w", {memory.tensor().reshape({8, 3}), {8, 6}, columns, 1}}});
-  for (std::uint64_t step = 1; step <= 3; ++step) {
+  for (std::uint32_t step = 1; step <= 3; ++step) {
     const Bytes whole = random_bytes(48, step);
     EXPECT_EQ(publish(1, whole, {.step = step, .checksum = true}), 0U);
     EXPECT_EQ(publish(0, whole, {.step = step, .checksum = true}), step);

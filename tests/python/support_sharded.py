@@ -16,7 +16,9 @@ def publish(bus, arrays, layout=ROWS, device="cpu", ranks=None, **options):
     ranks = layout.mesh.ranks if ranks is None else ranks
     for part, rank in enumerate(ranks):
         shards = {
-            name: tb.Sharded(on_device(device, local_of(array, layout, rank)), array.shape, layout, rank)
+            name: tb.Sharded(
+                on_device(device, local_of(array, layout, rank)), array.shape, layout, rank
+            )
             for name, array in arrays.items()
         }
         bus.publish("policy", shards, part=part, parts=len(ranks), step=0, **options)

@@ -27,7 +27,9 @@ from trainer import COLUMNS, ROWS, publish_part
 pytest_plugins = ["spawning"]
 
 
-def test_a_version_and_waiting_parts_come_back_after_the_keeper_s_death(bus, bus_dir, spawn, device):
+def test_a_version_and_waiting_parts_come_back_after_the_keeper_s_death(
+    bus, bus_dir, spawn, device
+):
     ranks = trainer(spawn, 3, device)
     publish_all(ranks, 1)
     publish_all(ranks[:2], 2)
@@ -135,8 +137,9 @@ def test_no_reader_sees_a_mixture_whoever_is_killed(bus, bus_dir, spawn, runs):
             child.kill()
 
 
+@pytest.mark.parametrize("updates", [20, pytest.param(1000, marks=pytest.mark.full)])
 @pytest.mark.parametrize("copy", [True, False])
-def test_a_thousand_updates_leave_memory_and_descriptors_flat(bus, bus_dir, spawn, device, copy):
+def test_updates_leave_memory_and_descriptors_flat(bus, bus_dir, spawn, device, copy, updates):
     def train(me, steps):
         for step in steps:
             for rank in (0, 1):
@@ -165,7 +168,7 @@ def test_a_thousand_updates_leave_memory_and_descriptors_flat(bus, bus_dir, spaw
     local = on(device, np.zeros(layout.local_shape((ROWS, COLUMNS), 1), np.uint8))
     destinations = {"w": tb.Sharded(local, (ROWS, COLUMNS), layout, 1)}
     publisher = spawn()
-    follow(range(100))
+    follow(range(10))
     allowed = usage() + [[1 << 20], [4]]
-    follow(range(100, 1100))
+    follow(range(10, 10 + updates))
     eventually(lambda: (usage() <= allowed).all())

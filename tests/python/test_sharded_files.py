@@ -116,4 +116,7 @@ def test_listings_count_a_sharded_tensor_once_and_show_its_layout(bus, command):
     assert "4 parts" in output("ls")
     assert output("show", "policy").splitlines()[-1].endswith(repr(ROWS))
     shown = json.loads(output("show", "policy", "--json"))
-    assert (shown["parts"], [each["layout"] for each in shown["tensors"]]) == (4, [None, repr(ROWS)])
+    assert (shown["parts"], [each["layout"] for each in shown["tensors"]]) == (
+        4,
+        [None, repr(ROWS)],
+    )

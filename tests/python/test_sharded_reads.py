@@ -53,7 +53,9 @@ def test_many_more_random_layouts_agree_with_numpy(bus, device):
 
 
 def test_separate_weights_fill_views_of_fused_parameters(bus, device):
-    arrays = {name: noise((8, width), seed=width) for name, width in (("q", 12), ("k", 4), ("v", 6))}
+    arrays = {
+        name: noise((8, width), seed=width) for name, width in (("q", 12), ("k", 4), ("v", 6))
+    }
     snapshot = publish(bus, arrays, device=device)
     for rank in (0, 1):
         fused = on_device(device, np.zeros((8, 11), "float32"))
@@ -256,7 +258,9 @@ def test_a_replayed_graph_sees_each_update(bus, sim):
     sim.copy(0, output.address, into.local.address, 192, sim.DEVICE_TO_DEVICE, stream.handle)
     graph = sim.end_capture(0, stream.handle)
     for seed in range(3):
-        publish(bus, {"w": noise((8, 12), seed=seed)}, device="sim:0").read_into(kept, stream=stream)
+        publish(bus, {"w": noise((8, 12), seed=seed)}, device="sim:0").read_into(
+            kept, stream=stream
+        )
         sim.replay(0, graph, stream.handle)
         stream.synchronize()
         assert_same(output, noise((8, 12), seed=seed)[:, :6])

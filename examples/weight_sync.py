@@ -82,7 +82,7 @@ class Trainer(Rank):
         super().__init__(store, rank, TRAINERS, seed=0)
         for module in (*self.model.blocks, self.model):
             fully_shard(module, mesh=self.mesh, reshard_after_forward=True)
-        # Only copy=False needs this, and only on the host: PyTorch's GPU memory can be lent as it is.
+        # Only copy=False needs this, and only on the host: GPU memory can be lent as it is.
         shareable = {name: lendable(value) for name, value in self.model.state_dict().items()}
         self.model.load_state_dict(shareable, assign=True)
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=3e-3)

@@ -74,9 +74,9 @@ void read_into(const Snapshot& snapshot, const std::variant<Destinations, State>
 }
 
 auto shards_of(const Snapshot& snapshot, std::string_view name) {
-  std::vector<std::tuple<std::optional<Tensor>, Shape, Layout, int>> all;
+  std::vector<std::tuple<Tensor, Shape, Layout, int>> all;
   for (const auto& [local, global_shape, layout, rank] : snapshot.shards(name)) {
-    all.emplace_back(local, global_shape, layout, rank);
+    all.emplace_back(local.value(), global_shape, layout, rank);
   }
   return all;
 }

@@ -85,7 +85,7 @@ def _channel_status(native: _core.ChannelStatus) -> ChannelStatus:
 
 
 def _tensor_info(native: _core.TensorInfo) -> TensorInfo:
-    layout = native.layout and _published.layout_of(native.layout)
+    layout = None if native.layout is None else _published.layout_of(native.layout)
     shape = tuple(native.shape)
     return TensorInfo(native.name, shape, native.dtype.name, native.device, native.nbytes, layout)
 

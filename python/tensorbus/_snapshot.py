@@ -85,7 +85,7 @@ class Snapshot(Mapping[str, Tensor]):
     def shards(self, name: str) -> list[Sharded]:
         """What the parts gave of a tensor, by rank, with no copy. A plain tensor has one shard."""
         return [
-            Sharded(local and Tensor(local), shape, _published.layout_of(layout), rank)
+            Sharded(Tensor(local), shape, _published.layout_of(layout), rank)
             for local, shape, layout, rank in self._opened().shards(_check.text(name, "name"))
         ]
 

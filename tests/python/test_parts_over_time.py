@@ -168,7 +168,8 @@ def test_updates_leave_memory_and_descriptors_flat(bus, bus_dir, spawn, device, 
     local = on(device, np.zeros(layout.local_shape((ROWS, COLUMNS), 1), np.uint8))
     destinations = {"w": tb.Sharded(local, (ROWS, COLUMNS), layout, 1)}
     publisher = spawn()
-    follow(range(10))
-    allowed = usage() + [[1 << 20], [4]]
-    follow(range(10, 10 + updates))
+    settled = 10 + updates // 10
+    follow(range(settled))
+    allowed = usage() + np.array([[1 << 20], [4]])
+    follow(range(settled, settled + updates))
     eventually(lambda: (usage() <= allowed).all())

@@ -38,7 +38,7 @@ def as_rank(rank, size, device):
 
 
 def small_model(device):
-    """Its rows do not divide by 4, one rank's bias is empty, its ends are tied, and it has buffers."""
+    """Its rows do not divide by 4, one rank's bias is empty, and it has a tie and buffers."""
     torch.manual_seed(0)
     layers = [torch.nn.Embedding(10, 6), torch.nn.Linear(6, 5), torch.nn.BatchNorm1d(5)]
     model = torch.nn.Sequential(*layers, torch.nn.Linear(6, 10, bias=False))
@@ -111,7 +111,7 @@ def test_a_captured_graph_replays_on_each_update_from_other_processes(bus, spawn
             child.start(publish_from_cuda, rank, step, copy)
         with torch.cuda.stream(stream):
             with bus.open("policy", newer_than=step - 1, timeout=60) as snapshot:
-                # The read must follow this, although the stream was not current when `kept` was made.
+                # The read must follow this stream, which was not current when `kept` was made.
                 torch.cuda._sleep(SLOW)
                 weight.fill_(-1)
                 snapshot.read_into(kept, cast=True)

@@ -12,6 +12,22 @@ struct tb_fold {
   tb_u32 operation, type_code, bytes;
 };
 
+// The most elements in a word that a thread folds.
+#define TB_FOLDED_LANES 4
+
+TB_FUNCTION tb_u64 tb_lane_of(tb_u128 word, tb_u32 lane, tb_u32 bytes) {
+  const tb_u64 half = (lane * bytes & 8) != 0 ? word.high : word.low;
+  return half >> (lane * bytes & 7) * 8 & ~0UL >> (64 - 8 * bytes);
+}
+
+// Fills a lane that is zero. A lane beyond the word is dropped.
+TB_FUNCTION tb_u128 tb_with_lane(tb_u128 word, tb_u32 lane, tb_u32 bytes, tb_u64 bits) {
+  const tb_u32 at = lane * bytes;
+  word.low |= at < 8 ? bits << (at & 7) * 8 : 0;
+  word.high |= at >= 8 && at < 16 ? bits << (at & 7) * 8 : 0;
+  return word;
+}
+
 TB_FUNCTION bool tb_folds_truths(struct tb_fold fold) {
   return fold.operation >= TB_ALL && fold.operation <= TB_ODD;
 }

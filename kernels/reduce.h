@@ -4,7 +4,6 @@
 #if !defined(TB_NO_INDIRECT_ADDRESSES) && !defined(TB_NO_F64)
 
 #define TB_FOLDED_WORDS 2
-#define TB_FOLDED_LANES 4
 
 // A tile of a reduction, and where its sources are.
 struct tb_terms {
@@ -35,18 +34,10 @@ TB_FUNCTION tb_u32 tb_lanes_in_word(tb_u64 to, tb_u32 to_bytes, struct tb_terms 
   return bits & (0 - bits);
 }
 
-TB_FUNCTION tb_u64 tb_lane_of(tb_u128 word, tb_u32 lane, tb_u32 bytes) {
-  const tb_u64 half = (lane * bytes & 8) != 0 ? word.high : word.low;
-  return half >> (lane * bytes & 7) * 8 & ~0UL >> (64 - 8 * bytes);
-}
-
 TB_FUNCTION tb_u128 tb_finish_word(struct tb_fold fold, const tb_u64* folded, tb_u32 sources) {
   tb_u128 word = {0, 0};
   for (tb_u32 lane = 0; lane < TB_FOLDED_LANES; ++lane) {
-    const tb_u32 at = lane * fold.bytes;
-    const tb_u64 bits = tb_fold_finish(fold, folded[lane], sources) << (at & 7) * 8;
-    word.low |= at < 8 ? bits : 0;
-    word.high |= at >= 8 && at < 16 ? bits : 0;
+    word = tb_with_lane(word, lane, fold.bytes, tb_fold_finish(fold, folded[lane], sources));
   }
   return word;
 }

@@ -69,7 +69,7 @@ endif()
 
 include(cuda/find_header.cmake)
 if(TENSORBUS_CUDA_INCLUDE_DIR)
-  add_gpu_plugin(cuda ${TENSORBUS_CUDA_INCLUDE_DIR} host_access.cpp sharing.cpp)
+  add_gpu_plugin(cuda ${TENSORBUS_CUDA_INCLUDE_DIR} host_access.cpp peers.cpp sharing.cpp)
 else()
   skip_plugin(cuda "the build found no cuda.h of CUDA 12 or later; install the CUDA toolkit, \
 or `pip install nvidia-cuda-runtime`, and build again")

@@ -23,6 +23,9 @@ embed_text(tensorbus_core tensorbus::kernels strided_copy_source
   kernels/copy_plan.h kernels/tiles.h kernels/strided_copy.h)
 embed_text(tensorbus_core tensorbus::kernels reduce_source
   kernels/copy_plan.h kernels/tiles.h kernels/folds.h kernels/reduce.h)
+embed_text(tensorbus_core tensorbus::kernels queued_source
+  kernels/copy_plan.h kernels/tiles.h kernels/folds.h kernels/queued_jobs.h kernels/rare_folds.h
+  kernels/queued_moves.h kernels/queued_folds.h kernels/queued_change.h)
 embed_text(tensorbus_core tensorbus::kernels checksum_source kernels/mix.h kernels/checksum.h)
 embed_text(tensorbus_core tensorbus::kernels send_step_source
   kernels/ring.h kernels/step.h kernels/send_step.h)

@@ -1,5 +1,6 @@
 // NVIDIA GPUs, through the driver API.
 #include "cuda/host_access.hpp"
+#include "cuda/peers.hpp"
 #include "cuda/sharing.hpp"
 #include "gpu/table.hpp"
 
@@ -31,6 +32,8 @@ constexpr tb_plugin table = [] {
   cuda.unmap = entry<unmap>;
   cuda.register_host = entry<register_host>;
   cuda.unregister_host = entry<unregister_host>;
+  cuda.queue_flags = entry<queue_flags>;
+  cuda.enable_peer = entry<enable_peer>;
   return cuda;
 }();
 

@@ -33,14 +33,21 @@ TB_ATOMIC(tb_atomic_exchange, atomicExch, bits)
 TB_ATOMIC(tb_atomic_min, atomicMin, ordered)
 TB_ATOMIC(tb_atomic_max, atomicMax, ordered)
 
-template <class T>
-TB_FUNCTION T tb_atomic_compare_exchange(volatile T* address, typename tb_word<T>::value expected,
-                                         typename tb_word<T>::value desired) {
-  typedef typename tb_word<T>::bits Word;
-  return (T)atomicCAS((Word*)address, (Word)expected, (Word)desired);
-}
+#define TB_SWAP_IF(name, function)                                             \
+  template <class T>                                                           \
+  TB_FUNCTION T name(volatile T* address, typename tb_word<T>::value expected, \
+                     typename tb_word<T>::value desired) {                     \
+    typedef typename tb_word<T>::bits Word;                                    \
+    return (T)function((Word*)address, (Word)expected, (Word)desired);         \
+  }
+TB_SWAP_IF(tb_atomic_compare_exchange, atomicCAS)
 
 #if __CUDA_ARCH__ >= 600
+#define TB_SYSTEM_ATOMICS
+TB_ATOMIC(tb_system_atomic_add, atomicAdd_system, bits)
+TB_ATOMIC(tb_system_atomic_exchange, atomicExch_system, bits)
+TB_SWAP_IF(tb_system_atomic_compare_exchange, atomicCAS_system)
+
 #define TB_NATIVE_FLOAT_ATOMICS
 TB_FUNCTION tb_f32 tb_atomic_add_f32(tb_f32* address, tb_f32 x) { return atomicAdd(address, x); }
 TB_FUNCTION tb_f64 tb_atomic_add_f64(tb_f64* address, tb_f64 x) { return atomicAdd(address, x); }

@@ -85,7 +85,10 @@ std::uint64_t shared_granularity(std::int32_t device) {
 
 void create_shared(std::int32_t device, std::uint64_t bytes, std::int32_t* descriptor) {
   const DeviceScope scope(device);
-  const CUmemAllocationProp properties = shareable_on(device);
+  CUmemAllocationProp properties = shareable_on(device);
+  const bool has_rdma =
+      attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) != 0;
+  properties.allocFlags.gpuDirectRDMACapable = has_rdma ? 1 : 0;
   CUmemGenericAllocationHandle handle = 0;
   TB_DRIVER(cuMemCreate, &handle, bytes, &properties, 0);
   *descriptor = Allocation(handle).export_descriptor();

@@ -67,6 +67,8 @@ Diagnosis diagnose(CUresult result) {
               "; CUDA does not work in the forked child of a process that has used it: start "
               "workers with spawn, or fork before the first use"};
     case CUDA_ERROR_OUT_OF_MEMORY: return {TB_OUT_OF_MEMORY};
+    case CUDA_ERROR_PEER_ACCESS_UNSUPPORTED:
+    case CUDA_ERROR_TOO_MANY_PEERS:
     case CUDA_ERROR_NOT_SUPPORTED: return {TB_UNSUPPORTED};
     case CUDA_ERROR_NOT_FOUND: return {TB_NOT_FOUND};
     case CUDA_ERROR_INVALID_VALUE:

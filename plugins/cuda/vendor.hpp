@@ -11,7 +11,8 @@ static_assert(CUDA_VERSION >= 12000, "the CUDA plugin needs the cuda.h of CUDA 1
 // Every driver since 12.0 has these. cuda.h turns some of the names into versioned ones.
 // clang-format off
 #define TB_VENDOR_FUNCTIONS(X) \
-  X(cuDriverGetVersion) X(cuDevicePrimaryCtxRetain) \
+  X(cuDriverGetVersion) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxGetState) \
+  X(cuDeviceCanAccessPeer) X(cuCtxEnablePeerAccess) X(cuStreamBatchMemOp) \
   X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxSetCurrent) \
   X(cuMemAlloc) X(cuMemHostAlloc) X(cuMemcpyAsync) \
   X(cuMemHostRegister) X(cuMemHostUnregister) X(cuMemHostGetDevicePointer) \

@@ -3,6 +3,8 @@
 #include <string>
 #include <utility>
 
+#include "sim/devices.hpp"
+
 namespace tensorbus::plugin::sim {
 namespace {
 
@@ -14,9 +16,18 @@ void* map_or_fail(void* address, std::uint64_t bytes, int protection, int descri
   return mapped;
 }
 
+// As in CUDA, a peer's blocks are reached where they lie, and its shared memory is mapped again.
+bool is_exposed_to(const AddressSpace& space, std::int32_t device, Address address,
+                   const Mapping& mapping) {
+  if (mapping.device == device) return true;
+  const auto range = space.ranges.find(address);
+  return range != space.ranges.end() && range->second.origin == Origin::allocated &&
+         reaches(space, device, physical_device(mapping.device));
+}
+
 void set_exposed(const AddressSpace& space, std::int32_t device, bool exposed) {
   for (const auto& [address, mapping] : space.mappings) {
-    if (mapping.device != device) continue;
+    if (!is_exposed_to(space, device, address, mapping)) continue;
     const int protection = exposed ? mapping.protection : PROT_NONE;
     if (::mprotect(const_cast<std::byte*>(address), mapping.bytes, protection) != 0) {
       fail_system("protect simulated memory");
@@ -29,6 +40,11 @@ void set_exposed(const AddressSpace& space, std::int32_t device, bool exposed) {
 Pages map_pages(std::uint64_t bytes, int protection, int descriptor) {
   return {static_cast<std::byte*>(map_or_fail(nullptr, bytes, protection, descriptor)),
           [bytes](std::byte* pages) { ::munmap(pages, bytes); }};
+}
+
+bool reaches(const AddressSpace& space, std::int32_t device, char physical) {
+  const char own = physical_device(device);
+  return own == physical || space.peers.contains({own, physical});
 }
 
 void attach(AddressSpace& space, std::int32_t device, void* address, File file, int protection) {

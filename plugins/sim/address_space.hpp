@@ -8,7 +8,9 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <span>
+#include <utility>
 
 #include "common/system.hpp"
 
@@ -60,7 +62,12 @@ struct AddressSpace {
   std::mutex mutex;
   std::map<Address, Range> ranges;
   std::map<Address, Mapping> mappings;
+  /// The first of each may reach the second's memory. They are physical devices.
+  std::set<std::pair<char, char>> peers;
 };
+
+/// The caller holds the mutex.
+[[nodiscard]] bool reaches(const AddressSpace& space, std::int32_t device, char physical);
 
 /// Puts the whole of a file at a device address. The caller holds the mutex.
 void attach(AddressSpace& space, std::int32_t device, void* address, File file, int protection);

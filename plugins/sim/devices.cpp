@@ -1,6 +1,7 @@
 #include "sim/devices.hpp"
 
 #include <cstdlib>
+#include <cstring>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -29,6 +30,8 @@ std::string_view visible_devices() {
   return digits;
 }
 
+std::string uuid_of(char physical) { return std::string("tensorbus-sim-#") + physical; }
+
 }  // namespace
 
 void initialize(std::int32_t* device_count) {
@@ -36,9 +39,8 @@ void initialize(std::int32_t* device_count) {
 }
 
 void describe(std::int32_t device, tb_device_properties* properties) {
-  const char physical = visible_devices()[check_device(device)];
-  const std::string uuid = std::string("tensorbus-sim-#") + physical;
-  uuid.copy(reinterpret_cast<char*>(properties->uuid), sizeof properties->uuid);
+  const char physical = physical_device(device);
+  uuid_of(physical).copy(reinterpret_cast<char*>(properties->uuid), sizeof properties->uuid);
   std::string_view("Simulated accelerator").copy(properties->model, sizeof properties->model - 1);
   properties->memory_bytes = device_bytes;
   properties->shared_granularity = granularity;
@@ -55,6 +57,17 @@ std::size_t check_device(std::int32_t device) {
     throw Failure(TB_INVALID_ARGUMENT, "there is no device sim:" + std::to_string(device));
   }
   return static_cast<std::size_t>(device);
+}
+
+char physical_device(std::int32_t device) { return visible_devices()[check_device(device)]; }
+
+std::int32_t find_device(const std::uint8_t* uuid) {
+  for (std::int32_t device = 0; device < std::ssize(visible_devices()); ++device) {
+    const std::string own = uuid_of(physical_device(device));
+    if (std::memcmp(own.data(), uuid, own.size()) == 0) return device;
+  }
+  throw Failure(TB_UNSUPPORTED,
+                "the other device is hidden from this process; list both in TENSORBUS_SIM_DEVICES");
 }
 
 }  // namespace tensorbus::plugin::sim

@@ -17,5 +17,9 @@ void describe(std::int32_t device, tb_device_properties* properties);
 
 /// Throws unless this process sees such a device. Returns it as an index.
 std::size_t check_device(std::int32_t device);
+/// A digit that is the same in every process.
+[[nodiscard]] char physical_device(std::int32_t device);
+/// Throws if this process does not see it.
+[[nodiscard]] std::int32_t find_device(const std::uint8_t* uuid);
 
 }  // namespace tensorbus::plugin::sim

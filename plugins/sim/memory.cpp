@@ -15,12 +15,15 @@ namespace tensorbus::plugin::sim {
 namespace {
 
 constexpr int read_write = PROT_READ | PROT_WRITE;
+/// The physical device follows it.
+constexpr std::string_view shared_name = "tensorbus-sim-shared-";
 
 /// What an IPC handle holds.
 struct Ticket {
   std::int32_t owner;
   std::int32_t descriptor;
   std::uint64_t token;
+  char physical;
 };
 
 struct LockedSpace {
@@ -102,10 +105,25 @@ std::uint64_t bytes_in_use(std::int32_t device, bool with_own_blocks) {
   return total;
 }
 
-void require_block_at(const std::string& link, std::uint64_t token) {
+std::string target_of(const std::string& link) {
   std::array<char, 128> target{};
-  if (::readlink(link.c_str(), target.data(), target.size() - 1) < 0 ||
-      target.data() != "/memfd:" + block_name(token) + " (deleted)") {
+  return ::readlink(link.c_str(), target.data(), target.size() - 1) < 0 ? "" : target.data();
+}
+
+char physical_home_of(const File& shared) {
+  const std::string target = target_of(shared.path());
+  const std::size_t at = target.find(shared_name);
+  require(at != std::string::npos, "the descriptor is not of simulated memory");
+  return target[at + shared_name.size()];
+}
+
+void require_reach(std::int32_t device, char physical) {
+  require(reaches(LockedSpace().space, device, physical),
+          "the memory is another device's, and enable_peer has not been called for that");
+}
+
+void require_block_at(const std::string& link, std::uint64_t token) {
+  if (target_of(link) != "/memfd:" + block_name(token) + " (deleted)") {
     throw Failure(TB_NOT_FOUND, "the IPC handle's owner has exited or has freed the memory");
   }
 }
@@ -152,7 +170,8 @@ void deallocate_pinned(std::int32_t device, void* address) {
 
 void create_shared(std::int32_t device, std::uint64_t bytes, std::int32_t* descriptor) {
   require(bytes % granularity == 0, "the size is not whole granules");
-  *descriptor = new_memory(device, bytes, "tensorbus-sim-shared").release();
+  *descriptor =
+      new_memory(device, bytes, std::string(shared_name) + physical_device(device)).release();
 }
 
 void reserve(std::int32_t device, std::uint64_t bytes, void** address) {
@@ -174,6 +193,7 @@ void map(std::int32_t device, void* address, std::uint64_t bytes, std::int32_t d
   require(access != TB_ACCESS_COPY_ON_WRITE, "device memory has no copy-on-write");
   File file = duplicate(descriptor);
   require(file.size() == bytes, "the size is not the descriptor's, which maps only whole");
+  require_reach(device, physical_home_of(file));
   const LockedSpace locked;
   reservation(locked.space, device, address, bytes);
   require(!any_mapped(locked.space, to_address(address), bytes), "the range is mapped already");
@@ -209,7 +229,10 @@ void export_pointer(std::int32_t device, const void* address, tb_export* result)
     result->descriptor = duplicate(mapping.file.get()).release();
     return;
   }
-  const Ticket ticket{.owner = ::getpid(), .descriptor = mapping.file.get(), .token = range.token};
+  const Ticket ticket{.owner = ::getpid(),
+                      .descriptor = mapping.file.get(),
+                      .token = range.token,
+                      .physical = physical_device(device)};
   result->descriptor = -1;
   std::memcpy(result->handle.bytes, &ticket, sizeof ticket);
 }
@@ -218,6 +241,7 @@ void open_handle(std::int32_t device, const tb_ipc_handle* handle, void** base) 
   Ticket ticket{};
   std::memcpy(&ticket, handle->bytes, sizeof ticket);
   require(ticket.owner != ::getpid(), "an IPC handle does not open in its owner's process");
+  require_reach(device, ticket.physical);
   const std::string link =
       "/proc/" + std::to_string(ticket.owner) + "/fd/" + std::to_string(ticket.descriptor);
   // Before, so as to open nothing else; and after, because the owner may just have freed it.
@@ -228,5 +252,10 @@ void open_handle(std::int32_t device, const tb_ipc_handle* handle, void** base) 
 }
 
 void close_handle(std::int32_t device, void* base) { remove_range(device, base, Origin::opened); }
+
+void enable_peer(std::int32_t device, const std::uint8_t* uuid) {
+  const char peer = physical_device(find_device(uuid));
+  LockedSpace().space.peers.emplace(physical_device(device), peer);
+}
 
 }  // namespace tensorbus::plugin::sim

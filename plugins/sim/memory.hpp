@@ -26,4 +26,6 @@ void export_pointer(std::int32_t device, const void* address, tb_export* result)
 void open_handle(std::int32_t device, const tb_ipc_handle* handle, void** base);
 void close_handle(std::int32_t device, void* base);
 
+void enable_peer(std::int32_t device, const std::uint8_t* uuid);
+
 }  // namespace tensorbus::plugin::sim

@@ -70,6 +70,8 @@ constexpr tb_plugin table{
     TB_ENTRY(register_host),
     TB_ENTRY(unregister_host),
     TB_ENTRY(stream_is_capturing),
+    TB_ENTRY(queue_flags),
+    TB_ENTRY(enable_peer),
 };
 
 }  // namespace

@@ -27,8 +27,8 @@ int32_t tb_sim_copy(int32_t device, void* destination, const void* source, uint6
 void* tb_sim_hold(int32_t device, void* stream);
 void tb_sim_release(void* hold);
 
-/* Between these two, the stream's copies, fills and launches go into a graph and do not run. The
- * graph lasts as long as the process, and is null on failure. */
+/* Between these two, the stream's copies, fills, launches and flags go into a graph and do not run.
+ * The graph lasts as long as the process, and is null on failure. */
 int32_t tb_sim_begin_capture(int32_t device, void* stream);
 void* tb_sim_end_capture(int32_t device, void* stream);
 int32_t tb_sim_replay(int32_t device, void* graph, void* stream);

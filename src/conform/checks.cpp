@@ -42,6 +42,11 @@ constexpr auto checks = std::to_array<Check>({
     {"module_cache", "another process", check_module_cache},
     {"source_pass", "rewriting", check_source_pass},
     {"host_access", "token stream", check_token_stream},
+    {"stream_flags", "writes", check_flag_writes, Supports::its_capability},
+    {"stream_flags", "waits", check_flag_waits},
+    {"stream_flags", "stream order", check_flag_order},
+    {"stream_flags", "another process", check_flags_across_processes},
+    {"peer_access", "mappings", check_peer_access},
     {"tensors", "copies", check_tensor_copies},
     {"tensors", "snapshots", check_snapshots},
 });

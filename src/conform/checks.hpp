@@ -49,6 +49,13 @@ void check_threads(Rig& rig);
 void check_mappings(Rig& rig);
 void check_mappings_across_processes(Rig& rig);
 void check_exporting(Rig& rig);
+void check_peer_access(Rig& rig);
+
+// flags.cpp
+void check_flag_writes(Rig& rig);
+void check_flag_waits(Rig& rig);
+void check_flag_order(Rig& rig);
+void check_flags_across_processes(Rig& rig);
 
 // tensors.cpp
 void check_tensor_copies(Rig& rig);

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -54,6 +55,11 @@ class Rig : Immovable {
   template <class Entry, class... Arguments>
   void call_later(Entry tb_plugin::* entry, Arguments... arguments) {
     releases_.emplace_back([=, this] { call(entry, arguments...); });
+  }
+
+  /// Keeps it alive until finish() has made the calls that were left before and after.
+  void keep(std::shared_ptr<const void> owner) {
+    releases_.insert(releases_.begin(), [owner = std::move(owner)] {});
   }
 
   [[nodiscard]] std::byte* allocate(std::size_t bytes);

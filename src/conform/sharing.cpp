@@ -3,6 +3,7 @@
 #include "base/codec.hpp"
 #include "base/limits.hpp"
 #include "conform/checks.hpp"
+#include "memory/segment.hpp"
 
 namespace tensorbus::conformance {
 namespace {
@@ -71,6 +72,24 @@ void open_and_answer(Rig& rig, const Message& message) {
   rig.write(address, random_bytes(exported_size, 2));
 }
 
+/// False if there is no path.
+bool reach_peer(Rig& rig, Backend& peer) {
+  const tb_status status = rig.backend().attempt(&tb_plugin::enable_peer, peer.uuid().data());
+  if (status == TB_UNSUPPORTED) return false;
+  rig.backend().check(status);
+  rig.call(&tb_plugin::enable_peer, peer.uuid().data());
+  const auto segment = Segment::allocate(peer, static_cast<std::int64_t>(shared_size(rig)));
+  const auto& [descriptor, bytes] = segment->share().parts.front();
+  const Bytes contents = random_bytes(static_cast<std::size_t>(bytes), 1);
+  rig.write(map(rig, contents.size(), descriptor, TB_ACCESS_WRITE), contents);
+  Bytes seen(contents.size());
+  peer.call(&tb_plugin::copy, seen.data(), segment->address(), seen.size(), TB_DEVICE_TO_HOST,
+            nullptr);
+  peer.call(&tb_plugin::synchronize_stream, nullptr);
+  expect_bytes(seen, contents, text("what was written to the memory of {}", peer.name()));
+  return true;
+}
+
 }  // namespace
 
 void check_mappings(Rig& rig) {
@@ -117,6 +136,18 @@ void check_exporting(Rig& rig) {
   rig.session().ask_peer(open_and_answer, message);
   expect_bytes(rig.read(address, exported_size), random_bytes(exported_size, 2),
                "what the second process wrote");
+}
+
+void check_peer_access(Rig& rig) {
+  rig.call(&tb_plugin::enable_peer, rig.backend().uuid().data());
+  const tb_status status = rig.backend().attempt(&tb_plugin::enable_peer, Uuid{1, 2, 3}.data());
+  expect(status == TB_UNSUPPORTED, "enable_peer gave status {} for a UUID of no device", status);
+  for (const Device other : devices()) {
+    Backend& peer = Backend::of(other);
+    if (&peer.table() != &rig.backend().table() || other == rig.device()) continue;
+    if (other.supports(Capability::sharing) && reach_peer(rig, peer)) return;
+  }
+  rig.note("no other device is within reach");
 }
 
 }  // namespace tensorbus::conformance

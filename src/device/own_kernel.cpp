@@ -9,32 +9,38 @@
 namespace tensorbus {
 namespace {
 
-struct Slot : OwnKernel {
+/// One source on one device.
+struct Slot {
   std::mutex mutex;
+  std::shared_ptr<const LoadedModule> module;
+  std::map<std::string_view, OwnKernel> kernels;
 };
 
-Slot& slot_for(Backend& backend, std::string_view name) {
-  static auto* const slots = new std::map<std::pair<Backend*, std::string_view>, Slot>;
+Slot& slot_for(Backend& backend, const char* source) {
+  static auto* const slots = new std::map<std::pair<Backend*, const char*>, Slot>;
   const os::ProcessLock lock;
-  return (*slots)[{&backend, name}];
+  return (*slots)[{&backend, source}];
 }
 
 }  // namespace
 
 const OwnKernel& own_kernel(Backend& backend, const char* source, const char* name) {
-  Slot& slot = slot_for(backend, name);
+  Slot& slot = slot_for(backend, source);
   const std::scoped_lock lock(slot.mutex);
-  if (slot.loaded || !slot.absence.empty()) return slot;
+  OwnKernel& kernel = slot.kernels[name];
+  if (kernel.loaded || !kernel.absence.empty()) return kernel;
   try {
-    slot.loaded.emplace(std::make_shared<LoadedModule>(backend, source, CompileOptions{}), name);
+    if (!slot.module)
+      slot.module = std::make_shared<LoadedModule>(backend, source, CompileOptions{});
+    kernel.loaded.emplace(slot.module, name);
   } catch (const Unsupported& error) {
-    slot.absence = error.what();
-    log(text("{} is missing, and what can do without it is slow: {}", name, slot.absence));
+    kernel.absence = error.what();
+    log(text("{} is missing, and what can do without it is slow: {}", name, kernel.absence));
   } catch (const NotFound& error) {
-    slot.absence = error.what();
+    kernel.absence = error.what();
     log(text("{} cannot follow addresses in a table, so it goes without {}", backend.name(), name));
   }
-  return slot;
+  return kernel;
 }
 
 }  // namespace tensorbus

@@ -40,11 +40,7 @@ const OwnKernel& reduce_kernel(Backend& backend) {
 std::optional<TileTable::Operation> operation_of(const Reduction& reduction) {
   using enum ReduceOp;
   const auto& [terms, dtype, op, reducer] = reduction;
-  if (dtype == boolean) {
-    const bool any = op == sum || op == max || op == logical_or || op == bitwise_or;
-    const bool odd = op == logical_xor || op == bitwise_xor;
-    return {{any ? logical_or : odd ? logical_xor : logical_and, uint8}};
-  }
+  if (dtype == boolean) return {{on_truths(op), uint8}};
   const bool integer = dtype.code == int8.code || dtype.code == uint8.code;
   if (integer ? op == avg : dtype.code != float32.code && dtype != bfloat16) return std::nullopt;
   return {{op, dtype}};

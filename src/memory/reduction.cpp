@@ -125,6 +125,12 @@ std::vector<Reduction> Reduction::split(std::int64_t most_bytes) const {
   return pieces;
 }
 
+ReduceOp on_truths(ReduceOp op) noexcept {
+  using enum ReduceOp;
+  if (op == sum || op == max || op == logical_or || op == bitwise_or) return logical_or;
+  return op == logical_xor || op == bitwise_xor ? logical_xor : logical_and;
+}
+
 void reduce_on_host(const Reduction& reduction, const Bases& bases, Stores stores) {
   RunReducer(reduction, bases, stores).walk(0);
 }

@@ -22,6 +22,9 @@ struct Reduction {
   [[nodiscard]] std::vector<Reduction> split(std::int64_t most_bytes) const;
 };
 
+/// The logical operation that one on booleans amounts to.
+[[nodiscard]] ReduceOp on_truths(ReduceOp op) noexcept;
+
 /// One reduction within host memory, on this thread.
 void reduce_on_host(const Reduction& reduction, const Bases& bases, Stores stores);
 

@@ -54,7 +54,8 @@ set_tests_properties(tensorbus_tests PROPERTIES TIMEOUT 900)
 
 # A program of its own, because the archive's devices must not take the place of the library's.
 add_executable(tensorbus_engine_tests
-  engine/copy_program_test.cpp engine/host_copy_test.cpp main.cpp support.cpp)
+  engine/copy_program_test.cpp engine/host_copy_test.cpp engine/queued_test.cpp
+  main.cpp plain_reduction.cpp support.cpp)
 target_link_libraries(tensorbus_engine_tests PRIVATE
   tensorbus_core tensorbus_warnings GTest::gtest ${CMAKE_DL_LIBS})
 target_include_directories(tensorbus_engine_tests PRIVATE

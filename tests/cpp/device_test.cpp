@@ -35,7 +35,7 @@ TEST(PluginAbi, OffsetsAreFrozen) {
       AT(open_handle), AT(close_handle),
       AT(runtime_source), AT(compile), AT(load_module), AT(unload_module), AT(find_kernel),
       AT(launch), AT(identify_compiler), AT(rewrite_source), AT(register_host),
-      AT(unregister_host), AT(stream_is_capturing)};
+      AT(unregister_host), AT(stream_is_capturing), AT(queue_flags), AT(enable_peer)};
   // clang-format on
   for (std::size_t index = 0; index < entries.size(); ++index) {
     EXPECT_EQ(entries[index], 40 + (8 * index));
@@ -64,6 +64,8 @@ TEST(PluginAbi, OffsetsAreFrozen) {
   EXPECT_EQ(FOUR(tb_launch, argument_count, arguments, argument_bytes, argument_kinds),
             (Offsets{48, 56, 64, 72}));
 #undef FOUR
+  EXPECT_EQ((Offsets{offsetof(tb_flag_step, action), sizeof(tb_flag_step)}), (Offsets{8, 16}));
+  EXPECT_EQ((std::array<int, 3>{TB_FLAG_CLEAR, TB_FLAG_SET, TB_FLAG_WAIT}), (std::array{0, 1, 2}));
   EXPECT_EQ(sizeof(tb_ipc_handle), 64U);
   EXPECT_EQ(offsetof(tb_sink, write), 8U);
 }

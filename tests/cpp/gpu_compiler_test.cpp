@@ -14,6 +14,7 @@
 namespace tensorbus::kernels {
 extern const char* const checksum_source;
 extern const char* const dialect_source;
+extern const char* const queued_source;
 extern const char* const reduce_source;
 extern const char* const send_step_source;
 extern const char* const strided_copy_source;
@@ -189,6 +190,11 @@ TEST_P(GpuCompiler, CompilesTheKernelsThatReduceAndChecksum) {
 TEST_P(GpuCompiler, CompilesTheKernelThatSendsAStep) {
   if (GetParam().is_amd()) GTEST_SKIP() << "HIP has no host access";
   EXPECT_NE(show_parameters(image_of(kernels::send_step_source), "tb_send_step"), "no record");
+}
+
+TEST_P(GpuCompiler, CompilesTheKernelsThatGroupsQueue) {
+  if (GetParam().is_amd()) GTEST_SKIP() << "HIP has no host access";
+  EXPECT_NE(show_parameters(image_of(kernels::queued_source), "tb_queued_change"), "no record");
 }
 
 TEST_P(GpuCompiler, TakesOptionsAndReportsTheUsersLines) {

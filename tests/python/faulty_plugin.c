@@ -32,6 +32,19 @@ static tb_status describe(int32_t device, tb_device_properties* properties) {
   return status;
 }
 
+static tb_status queue_flags(int32_t device, const tb_flag_step* steps, uint64_t count,
+                             void* stream) {
+  if (is("one batch of flags") && count > 255) count = 255;
+  if (is("no flag wait") && count == 3)
+    return sim->queue_flags(device, steps, 1, stream) ||
+           sim->queue_flags(device, steps + 2, 1, stream);
+  return sim->queue_flags(device, steps, count, is("flags on the default stream") ? NULL : stream);
+}
+
+static tb_status enable_peer(int32_t device, const uint8_t uuid[16]) {
+  return is("any peer") ? TB_OK : sim->enable_peer(device, uuid);
+}
+
 static tb_status allocate(int32_t device, uint64_t bytes, void** address) {
   const tb_status status = sim->allocate(device, bytes, address);
   return is("wrong status") && status != TB_OK ? TB_DEVICE_ERROR : status;
@@ -194,7 +207,7 @@ const tb_plugin* tb_plugin_entry(void) {
   WRAP(initialize) WRAP(describe) WRAP(allocate) WRAP(copy) WRAP(fill) WRAP(query_event)
   WRAP(stream_wait_event) WRAP(synchronize_device) WRAP(record_device_event) WRAP(query_pointer)
   WRAP(map) WRAP(open_handle) WRAP(runtime_source) WRAP(compile) WRAP(find_kernel) WRAP(launch)
-  WRAP(identify_compiler) WRAP(rewrite_source)
+  WRAP(identify_compiler) WRAP(rewrite_source) WRAP(queue_flags) WRAP(enable_peer)
   reshape(&whole.table);
   /* clang-format on */
   return &whole.table;

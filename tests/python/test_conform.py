@@ -13,6 +13,7 @@ from support import random_bytes, run_python
 
 ROOT = Path(__file__).resolve().parents[2]
 FULL = pytest.mark.full
+LATER_CAPABILITIES = {"source_pass", "host_access", "stream_flags", "peer_access"}
 
 
 def build_plugin(source, include, folder):
@@ -111,6 +112,10 @@ def slow(*case):
         ("less shared memory", "kernels/dynamic shared memory", "rotate_dynamic"),
         ("launch on the default stream", "kernels/stream order", "20 launches"),
         ("silent pass", "source_pass/rewriting", "wrote nothing"),
+        ("one batch of flags", "stream_flags/writes", "flag 127"),
+        ("no flag wait", "stream_flags/waits", "passed a flag"),
+        ("flags on the default stream", "stream_flags/stream order", "another stream"),
+        ("any peer", "peer_access/mappings", "no device"),
         slow("no options", "kernels/compiling", "ANSWER"),
         slow("no log", "kernels/error log", "does not name"),
         slow("pass that adds a line", "kernels/error log", "437"),
@@ -168,8 +173,8 @@ def test_an_unknown_device_or_check_is_a_failure(conform, command):
     ("shape", "lacks"),
     [
         ("newer minor", set()),
-        ("size within an entry", {"source_pass", "host_access"}),
-        ("older", {"kernels", "module_cache", "source_pass", "host_access"}),
+        ("size within an entry", LATER_CAPABILITIES),
+        ("older", {"kernels", "module_cache", *LATER_CAPABILITIES}),
     ],
 )
 def test_a_shorter_or_longer_table_loads(command, conform, faulty, shape, lacks):

@@ -1,7 +1,10 @@
 """Reads a PyTorch DTensor's local tensor and layout."""
 
+import itertools
+import operator
 import sys
 import weakref
+from dataclasses import replace
 from typing import Any
 
 from ._errors import Unsupported
@@ -37,13 +40,17 @@ def unpack(tensor: Any) -> tuple[object, tuple[int, ...], Layout, int]:
 def _layout_of(tensor: Any) -> Layout:
     mesh, placements = tensor.device_mesh, tensor.placements
     order = getattr(tensor._spec, "shard_order", None) or ()
+    strides_mean_order = getattr(tensor._spec, "use_strided_shard_as_shard_order", True)
     known = _layouts.setdefault(mesh, {})
     # A subclass of a placement may compare equal to it.
-    key = (placements, tuple(map(type, placements)), order)
+    key = (placements, tuple(map(type, placements)), order, strides_mean_order)
     if key not in known:
         turns = _turns(order)
         converted = [_convert(each, turns.get(axis, 0)) for axis, each in enumerate(placements)]
-        known[key] = Layout(Mesh(mesh.mesh), converted)
+        ranks = Mesh(mesh.mesh)
+        if strides_mean_order:
+            converted = _strides_as_order(converted, ranks.shape)
+        known[key] = Layout(ranks, converted)
     return known[key]
 
 
@@ -51,6 +58,31 @@ def _turns(shard_order: Any) -> dict[int, int]:
     """When each mesh axis splits its dimension, where that is not from left to right."""
     orders = (list(entry.mesh_dims) for entry in shard_order)
     return {axis: turn for axes in orders if axes != sorted(axes) for turn, axis in enumerate(axes)}
+
+
+def _strides_as_order(placements: list[Placement], lengths: tuple[int, ...]) -> list[Placement]:
+    """FSDP2 gives a split factor to say that later axes, with that many ranks, split first.
+
+    For uneven lengths, that is not quite the strided shard that the placement describes.
+    """
+    shards = {axis: each for axis, each in enumerate(placements) if isinstance(each, Shard)}
+    if all(shard.split_factor == 1 for shard in shards.values()):
+        return placements
+    orders: dict[int, list[int]] = {}
+    for axis, shard in reversed(shards.items()):
+        order = orders.setdefault(shard.dimension, [])
+        factors = list(
+            itertools.accumulate((lengths[each] for each in order), operator.mul, initial=1)
+        )
+        if shard.split_factor not in factors:
+            return placements
+        order.insert(factors.index(shard.split_factor), axis)
+    return [
+        replace(each, split_factor=1, order=orders[each.dimension].index(axis))
+        if isinstance(each, Shard)
+        else each
+        for axis, each in enumerate(placements)
+    ]
 
 
 def _convert(placement: Any, order: int) -> Placement:

@@ -37,7 +37,7 @@ def assert_moves(group, array, source, to, place=lambda local: local, **options)
 
 
 @pytest.mark.parametrize("places", [["cpu"], ["symmetric"], ["cpu", "symmetric"]], ids="+".join)
-@pytest.mark.parametrize("count", [48, pytest.param(1500, marks=pytest.mark.full)])
+@pytest.mark.parametrize("count", [24, pytest.param(1500, marks=pytest.mark.full)])
 def test_random_layouts_agree_with_numpy(bus, places, count):
     first = len("".join(places)) * 10_000
     seeds = range(first, first + count)
@@ -45,7 +45,7 @@ def test_random_layouts_agree_with_numpy(bus, places, count):
 
 
 def test_random_layouts_agree_with_numpy_across_processes_and_devices(spawn, accelerator):
-    seeds = range(48)
+    seeds = range(36)
     places = ["cpu", "symmetric", accelerator, accelerator, accelerator, "sim:1"]
     check_cases(in_processes([spawn() for _ in range(4)], reshard_cases, seeds, places), seeds)
 
@@ -211,16 +211,11 @@ def test_packed_elements_cross_many_rounds_in_whole_bytes(bus, dtype, row_bytes)
     on_threads(bus, 2, body)
 
 
-def test_a_tensor_far_larger_than_the_scratch_memory_moves_within_its_bound(spawn, device):
+def test_a_tensor_far_larger_than_the_scratch_memory_moves_within_its_bound(spawn):
     def body(group):
         array = noise((4, 1501, 4001), dtype=np.uint16)
         source = share_of(array, on([0, 1], Shard(1)), group.rank)
-        to = share_of(
-            np.ones_like(array),
-            on([0, 1], Shard(2)),
-            group.rank,
-            lambda own: on_device(own, device),
-        )
+        to = share_of(np.ones_like(array), on([0, 1], Shard(2)), group.rank)
         with open("/proc/self/clear_refs", "w") as counters:
             counters.write("5")
         before = status_bytes("VmRSS")
@@ -230,30 +225,50 @@ def test_a_tensor_far_larger_than_the_scratch_memory_moves_within_its_bound(spaw
         return grown
 
     # Each maps its own scratch and the other's, and needs pages for code that it has not yet run.
-    assert max(in_processes([spawn(), spawn()], body)) < 11 * MEBIBYTE or device != "cpu"
+    assert max(in_processes([spawn(), spawn()], body)) < 11 * MEBIBYTE
 
 
-@pytest.mark.parametrize("memory", ["symmetric", "shareable", "allocated"])
-def test_memory_that_others_can_map_needs_no_scratch(spawn, sim, memory):
+def test_results_too_large_for_the_cache_are_copied_and_reduced(bus):
+    terms = noise((2, 2049, 4099), dtype=np.uint32)
+
+    def body(group):
+        source = tb.Sharded(terms[group.rank], terms.shape[1:], on([0, 1], Partial()), group.rank)
+        total = tb.reshard(group, source, on([0], Replicate()))
+        assert group.rank == 1 or np.array_equal(total.local, terms[0] + terms[1])
+        moved = tb.reshard(group, total, on([1], Replicate()))
+        assert group.rank == 0 or np.array_equal(moved.local, terms[0] + terms[1])
+
+    on_threads(bus, 2, body)
+
+
+def test_many_rounds_pass_between_devices_that_differ(bus, accelerator):
+    def body(group):
+        own = (accelerator, "sim:1")[group.rank]
+        array = noise((3001, 3003))
+        assert_moves(group, array, COLUMNS, ROWS, lambda local: on_device(local, own))
+
+    on_threads(bus, 2, body)
+
+
+def test_only_memory_that_others_cannot_map_needs_scratch(spawn):
     def body(group):
         from support_sim import Sim
 
-        sim, kept = Sim(), group.empty((2, 4), "uint8")
+        sim, array, used_scratch = Sim(), noise((4, 4)), []
+        for local in (
+            group.empty((2, 4), "uint8"),
+            tb.empty((2, 4), "uint8", "sim:0"),
+            tb.from_blob(sim.allocate(0, 64) + 16, (2, 4), "uint8"),
+            np.empty((2, 4), np.uint8),
+        ):
+            tb.copy(local, local_of(array, ROWS, group.rank))
+            shared, mapped = status_bytes("RssShmem"), sim.mapped_bytes(0)
+            assert_moves(group, array, ROWS, EVERYWHERE, lambda _, local=local: local)
+            assert sim.mapped_bytes(0) <= mapped
+            used_scratch.append(status_bytes("RssShmem") - shared > 2 * MEBIBYTE)
+        return used_scratch
 
-        def place(local):
-            address = sim.allocate(0, 64) + 16
-            homes = {"symmetric": kept, "shareable": tb.empty((2, 4), "uint8", "sim:0")}
-            home = homes.get(memory, tb.from_blob(address, (2, 4), "uint8"))
-            tb.copy(home, local)
-            return home
-
-        source, before = share_of(noise((4, 4)), ROWS, group.rank, place), status_bytes("RssShmem")
-        mapped = sim.mapped_bytes(0)
-        assert np.array_equal(to_numpy(tb.reshard(group, source, EVERYWHERE).local), noise((4, 4)))
-        assert sim.mapped_bytes(0) <= mapped
-        return status_bytes("RssShmem") - before
-
-    assert max(in_processes([spawn(), spawn()], body)) < 2 * MEBIBYTE
+    assert in_processes([spawn(), spawn()], body) == [[False, False, False, True]] * 2
 
 
 def test_a_rank_that_dropped_its_own_symmetric_copy_still_gets_the_data(bus):

@@ -27,6 +27,7 @@ CASES = (
     "load_module_gpu",
     "load_module_host",
     "copy_gpu",
+    "reshard_gpu",
     "softmax_gpu",
     "tokens_gpu",
     "messages_cpp",

@@ -28,6 +28,7 @@ void reduce(Scene& scene, const Placement& to, const std::vector<Placement>& fro
   const Arena::Box destination = scene.destinations.take(to);
   std::vector<Arena::Box> sources;
   std::vector<tb::Region> regions;
+  regions.reserve(from.size());
   for (const Placement& placement : from) {
     regions.push_back(sources.emplace_back(scene.sources.take(placement)).region);
   }
@@ -35,6 +36,7 @@ void reduce(Scene& scene, const Placement& to, const std::vector<Placement>& fro
   scene.steps.emplace_back([=](Bytes& output, const Bytes& input) {
     std::vector<Bytes> runs;
     std::vector<const std::byte*> starts;
+    starts.reserve(sources.size());
     for (const Arena::Box& source : sources) {
       starts.push_back(
           reinterpret_cast<std::byte*>(runs.emplace_back(read_box(input, source)).data()));

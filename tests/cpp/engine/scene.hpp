@@ -90,7 +90,7 @@ struct Scene {
 
   /// Runs in new memory, with each base that many bytes into it. Whole arenas are compared, so a
   /// write outside a destination shows too.
-  [[nodiscard]] testing::AssertionResult run(Bytes input, std::size_t from_shift = 0,
+  [[nodiscard]] testing::AssertionResult run(const Bytes& input, std::size_t from_shift = 0,
                                              std::size_t to_shift = 0) {
     Bytes expected = random_bytes(destinations.size(), 99);
     const Buffer destination(destinations.device(), shifted(expected, to_shift));

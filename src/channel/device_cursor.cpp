@@ -7,23 +7,11 @@ namespace tensorbus {
 
 using kernels::tb_device_cursor;
 
-Registration::Registration(Backend& backend, std::shared_ptr<Segment> segment)
-    : backend_(backend), segment_(std::move(segment)) {
-  if (!backend.device().supports(Capability::host_access)) {
-    fail<Unsupported>("kernels on {} cannot write the host's memory; copy the tensors to cpu",
-                      backend.name());
-  }
-  void* address = nullptr;
-  backend.call(&tb_plugin::register_host, on_host(),
-               static_cast<std::uint64_t>(segment_->share().bytes), &address);
-  on_device_ = static_cast<std::byte*>(address);
-}
-
-Registration::~Registration() { backend_.release(&tb_plugin::unregister_host, on_host()); }
-
 DeviceCursor::DeviceCursor(Backend& backend, const Ring& ring,
                            const kernels::tb_ring_cursor& cursor)
-    : backend_(backend), ring_(backend, ring.segment()), stream_(Stream::create(backend.device())) {
+    : backend_(backend),
+      ring_(backend, {ring.segment(), ring.segment()->address()}, ring.segment()->share().bytes),
+      stream_(Stream::create(backend.device())) {
   void* address = nullptr;
   backend.call(&tb_plugin::allocate, sizeof(tb_device_cursor), &address);
   state_.reset(address,

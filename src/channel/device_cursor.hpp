@@ -3,24 +3,9 @@
 #include <memory>
 
 #include "channel/ring.hpp"
-#include "device/backend.hpp"
+#include "memory/host_access.hpp"
 
 namespace tensorbus {
-
-/// Host memory that a device's kernels can address, for as long as this lives.
-class Registration : Immovable {
- public:
-  Registration(Backend& backend, std::shared_ptr<Segment> segment);
-  ~Registration();
-
-  [[nodiscard]] std::byte* on_host() const noexcept { return segment_->address(); }
-  [[nodiscard]] std::byte* on_device() const noexcept { return on_device_; }
-
- private:
-  Backend& backend_;
-  std::shared_ptr<Segment> segment_;
-  std::byte* on_device_ = nullptr;
-};
 
 /// A writer's cursor, moved to a device so that kernels, and replays of them, can advance it.
 class DeviceCursor : Immovable {
@@ -41,7 +26,7 @@ class DeviceCursor : Immovable {
   void copy(void* to, const void* from, std::size_t bytes, tb_direction direction) const;
 
   Backend& backend_;
-  Registration ring_;
+  HostAccess ring_;
   Stream stream_;
   std::shared_ptr<void> state_;
 };

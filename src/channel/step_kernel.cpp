@@ -107,7 +107,8 @@ StepKernel::Stage StepKernel::free_stage() {
   const std::int64_t count = std::max<std::int64_t>(std::ssize(stages_), 16);
   const auto segment = Segment::allocate(host_backend(), count * stage_bytes_);
   segment->inherit(false);
-  const Registration& memory = stage_memory_.emplace_back(backend_, segment);
+  const HostAccess& memory = stage_memory_.emplace_back(
+      backend_, std::shared_ptr<std::byte>(segment, segment->address()), segment->share().bytes);
   for (std::int64_t at = 0; at < count * stage_bytes_; at += stage_bytes_) {
     stages_.push_back({memory.on_host() + at, memory.on_device() + at});
   }

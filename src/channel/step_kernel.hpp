@@ -35,7 +35,7 @@ class StepKernel : Immovable {
   const LoadedKernel& kernel_;
   kernels::tb_ring_shape shape_;
   std::int64_t stage_bytes_;
-  std::list<Registration> stage_memory_;
+  std::list<HostAccess> stage_memory_;
   std::vector<Stage> stages_;
   std::size_t next_stage_ = 0;
   bool captured_ = false;

@@ -7,15 +7,10 @@ namespace tensorbus::group {
 Buffer Buffer::to_read(const Tensor& tensor, const char* role) {
   const View& view = View::of(tensor);
   const Geometry& geometry = view.geometry;
-  if (!view.storage->backend->is_host()) {
-    fail<Unsupported>("the {} is on {}, and groups take host tensors; copy it to the host", role,
-                      view.storage->backend->name());
-  }
   if (!geometry.is_contiguous()) {
     fail<InvalidArgument>("the {} has shape {} and strides {}; pass a contiguous tensor", role,
                           show_list(geometry.shape), show_list(geometry.strides));
   }
-  if (view.storage->ready) view.storage->ready->wait();
   Buffer buffer{&view, role, view.data, geometry.dtype, geometry.size()};
   buffer.bytes = buffer.bytes_of(buffer.count);
   return buffer;
@@ -43,6 +38,10 @@ std::int64_t Buffer::block_for(int ranks) const {
 }
 
 void Buffer::expect(std::int64_t elements, const Buffer& other) const {
+  if (&backend() != &other.backend()) {
+    fail<InvalidArgument>("the {} is on {} and the {} is on {}", role, backend().name(), other.role,
+                          other.backend().name());
+  }
   if (dtype != other.dtype) {
     fail<InvalidArgument>("the {} is {} and the {} is {}", role, dtype.name(), other.role,
                           other.dtype.name());
@@ -80,7 +79,7 @@ Tensor peer_view(Team& team, const View& view, int rank, const char* role) {
   team.check_rank(rank);
   if (view.geometry.size() == 0) return View(view).tensor();
   const Found found = find_symmetric(team, view, rank, role);
-  Storage storage{view.storage->backend, MemoryKind::host, view.storage->writable,
+  Storage storage{view.storage->backend, found->kind(), view.storage->writable,
                   found.hold ? found.hold : view.storage->owner};
   std::byte* data = found->copies.data()[team.world_rank(rank)] + (view.data - found->own);
   return View{std::make_shared<Storage>(std::move(storage)), data, view.geometry, view.layout}

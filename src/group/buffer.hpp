@@ -6,7 +6,7 @@
 
 namespace tensorbus::group {
 
-/// A contiguous host tensor, as a run of elements. It lasts as long as that tensor.
+/// A contiguous tensor, as a run of elements. It lasts as long as that tensor.
 struct Buffer {
   const View* view = nullptr;
   /// What the caller calls it.
@@ -19,11 +19,17 @@ struct Buffer {
   [[nodiscard]] static Buffer to_read(const Tensor& tensor, const char* role = "source");
   [[nodiscard]] static Buffer to_write(const Tensor& tensor, const char* role = "destination");
 
+  [[nodiscard]] Backend& backend() const noexcept { return *view->storage->backend; }
+  /// Makes the host, or a stream of its device, wait for the work that was filling it.
+  void order_before(void* stream) const {
+    if (view->storage->ready) view->storage->order_before(stream);
+  }
+
   /// Throws if that many elements end within a byte.
   [[nodiscard]] std::int64_t bytes_of(std::int64_t elements) const;
   /// The elements in each of that many blocks. Throws if they do not divide evenly.
   [[nodiscard]] std::int64_t block_for(int ranks) const;
-  /// Throws unless it has that many elements, of the other's dtype.
+  /// Throws unless it has that many elements, of the other's dtype and on its device.
   void expect(std::int64_t elements, const Buffer& other) const;
   /// Throws if the two overlap, unless the other starts that many bytes into this one.
   void check_apart(const Buffer& other, std::optional<std::int64_t> in_place_at) const;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "group/device_side.hpp"
+
 namespace tensorbus::group {
 namespace {
 
@@ -22,6 +24,11 @@ Call::Call(Team& team, Operation operation, Duration timeout)
   if (!team.collectives().ahead) return;
   await_posts();
   team.collectives().ahead = false;
+}
+
+void Call::aim_at_stream(Backend& backend, const std::optional<Stream>& stream) {
+  if (backend.is_host()) return wait_on_host(stream.value());
+  queue_ = team_.device_side(backend).attachment.queue_on(stream);
 }
 
 void Call::post() noexcept {
@@ -72,7 +79,8 @@ void Call::release() {
   step();
 }
 
-void Call::open(const Signature& signature) {
+void Call::open(const Signature& call) {
+  const Signature signature = call.placed(is_on_device());
   Deadline::check(timeout_);
   team_.slot(rank(), step_ + 1).signature = signature;
   phase_ = Phase::committed;

@@ -7,8 +7,9 @@
 #include <vector>
 
 #include "base/codec.hpp"
-#include "group/team.hpp"
+#include "group/buffer.hpp"
 #include "group/waiter.hpp"
+#include "memory/queued.hpp"
 
 namespace tensorbus::group {
 
@@ -25,6 +26,20 @@ class Call : Immovable {
   [[nodiscard]] int rank() const noexcept { return team_.rank(); }
   [[nodiscard]] int size() const noexcept { return team_.size(); }
   [[nodiscard]] Operation operation() const noexcept { return operation_; }
+  [[nodiscard]] Duration timeout() const noexcept { return timeout_; }
+
+  /// Says, before the open(), where the call is to work. On the host it waits for the stream.
+  void aim(Backend& backend, const std::optional<Stream>& stream = {}) {
+    if (!backend.is_host() || stream) aim_at_stream(backend, stream);
+  }
+  /// The same for a call on those tensors.
+  void aim(const Buffer& source, const Buffer& destination, const std::optional<Stream>& stream) {
+    aim(source.backend(), stream);
+    source.order_before(queue_.stream);
+    destination.order_before(queue_.stream);
+  }
+  [[nodiscard]] bool is_on_device() const noexcept { return queue_.backend != nullptr; }
+  [[nodiscard]] const Queue& queue() const noexcept { return queue_; }
 
   /// What this rank will post next: Slot::bulk_bytes at either address, of which it uses one.
   [[nodiscard]] std::byte* note() const noexcept { return note_in(team_.slot(rank(), step_ + 1)); }
@@ -40,7 +55,7 @@ class Call : Immovable {
   }
 
   /// A step that also checks that all ranks are making the same call. Every call starts with one.
-  void open(const Signature& signature);
+  void open(const Signature& call);
   void step();
   /// The step that follows the use of other ranks' tensors. A rank that has given up may already be
   /// writing its own again, so this throws if one has.
@@ -83,6 +98,7 @@ class Call : Immovable {
     return team_.slot(rank, step).step.load(std::memory_order_acquire) >=
            step;  // Acquire: "posted"
   }
+  void aim_at_stream(Backend& backend, const std::optional<Stream>& stream);
   void post() noexcept;
   void await_posts();
   template <class Ready>
@@ -95,6 +111,7 @@ class Call : Immovable {
   Operation operation_;
   Duration timeout_;
   Waiter waiter_;
+  Queue queue_;
   Phase phase_ = Phase::open_to_errors;
 };
 

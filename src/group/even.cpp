@@ -65,6 +65,7 @@ void Group::broadcast(const Tensor& tensor, int root, const CallOptions& options
     team_->check_rank(root, "root");
     const Buffer buffer = call.rank() == root ? Buffer::to_read(tensor, "tensor")
                                               : Buffer::to_write(tensor, "tensor");
+    call.aim(buffer, buffer, options.stream);
     const auto signature = Signature::of(call.operation(), buffer.dtype, buffer.count, root);
     const Broadcast pattern{call.rank(), root, {0, 0, buffer.bytes}};
     const Exchange exchange(call, buffer, buffer, pattern, buffer.bytes);
@@ -84,6 +85,7 @@ void Group::all_gather(const Tensor& destination, const Tensor& source,
     const Buffer to = Buffer::to_write(destination);
     to.expect(checked_multiply(from.count, call.size()), from);
     to.check_apart(from, call.rank() * from.bytes);
+    call.aim(from, to, options.stream);
     const auto signature = Signature::of(call.operation(), from.dtype, from.count);
     const AllGather pattern{call.rank(), from.bytes};
     const Exchange exchange(call, from, to, pattern, from.bytes);
@@ -103,11 +105,11 @@ void Group::all_to_all(const Tensor& destination, const Tensor& source,
     const Buffer to = Buffer::to_write(destination);
     to.expect(from.count, from);
     to.check_apart(from, 0);
+    call.aim(from, to, options.stream);
     const auto signature = Signature::of(call.operation(), from.dtype, from.count);
     const AllToAll pattern{call.rank(), from.bytes_of(from.block_for(call.size()))};
     const Exchange exchange(call, from, to, pattern, pattern.block);
-    // In place, only staging reads each piece before it is overwritten.
-    exchange.open_and_run(signature, from.data != to.data && pattern.block > tuning::eager_bytes,
+    exchange.open_and_run(signature, pattern.block > tuning::eager_bytes,
                           [&](const Locations& locations) { exchange.run(locations); });
   });
 }

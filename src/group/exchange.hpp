@@ -6,22 +6,10 @@
 #include <cstdint>
 #include <utility>
 
-#include "group/locations.hpp"
+#include "group/queued_collectives.hpp"
 #include "group/tuning.hpp"
 
 namespace tensorbus::group {
-
-/// Bytes that go from one rank's source to another's destination.
-struct Route {
-  std::int64_t source = 0;
-  std::int64_t destination = 0;
-  std::int64_t bytes = 0;
-
-  /// At most `length` of them, from `at` on.
-  [[nodiscard]] Route piece(std::int64_t at, std::int64_t length) const noexcept {
-    return {source + at, destination + at, std::clamp<std::int64_t>(bytes - at, 0, length)};
-  }
-};
 
 template <class Pattern>
 class Exchange {
@@ -38,12 +26,14 @@ class Exchange {
         piece_(uses_lanes_ ? tuning::lane_bytes(call.size()) : tuning::staged_bytes),
         stores_(tuning::stores_for(destination.bytes * call.size())) {}
 
-  /// For routes that are known before the open(). Tensors that are not offered are staged, even if
-  /// they are symmetric.
+  /// For routes that are known before the open(). Small tensors are staged, even if they are
+  /// symmetric.
   template <class Run>
-  void open_and_run(const Signature& signature, bool offers, Run run_symmetric) const {
+  void open_and_run(const Signature& signature, bool is_large, Run run_symmetric) const {
+    if (call_.is_on_device()) return open_and_queue(signature);
     const std::int64_t noted = Pattern::is_personal ? longest_ * (call_.size() - 1) : longest_;
     if (noted <= std::int64_t{sizeof(Slot::note)}) return run_in_note(signature);
+    const bool offers = is_large && !is_in_place();
     const Locations locations(call_, offers ? &source_ : nullptr, offers ? &destination_ : nullptr);
     // If all ranks do this, the first piece travels with the open(), which saves a step.
     if (locations.are_own_ordinary()) stage(0);
@@ -56,6 +46,7 @@ class Exchange {
 
   /// After the open() that carried the locations.
   void run(const Locations& locations) const {
+    if (call_.is_on_device()) return queue(locations);
     if (locations.are_symmetric(Side::source)) {
       pull(locations);
     } else if (locations.are_symmetric(Side::destination)) {
@@ -91,6 +82,28 @@ class Exchange {
   }
 
  private:
+  void open_and_queue(const Signature& signature) const {
+    const bool offers = !is_in_place();
+    const Locations locations(call_, offers ? &source_ : nullptr, offers ? &destination_ : nullptr);
+    call_.open(signature);
+    queue(locations);
+  }
+
+  void queue(const Locations& locations) const {
+    Routes routes;
+    for (int rank = 0; rank < call_.size(); ++rank) {
+      routes.in.push_back(pattern_.incoming(rank));
+      routes.out.push_back(pattern_.outgoing(rank));
+    }
+    queue_exchange(call_, {source_, destination_, locations}, routes, Pattern::is_personal,
+                   longest_);
+  }
+
+  /// Then only staging reads each piece before it is overwritten.
+  [[nodiscard]] bool is_in_place() const noexcept {
+    return Pattern::is_personal && source_.data == destination_.data;
+  }
+
   /// The data shares a cache line with the open().
   void run_in_note(const Signature& signature) const {
     const std::int64_t stride = Pattern::is_personal ? longest_ : 0;

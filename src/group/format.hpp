@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <tensorbus/device/team.hpp>
 
 #include "base/limits.hpp"
 #include "group/signature.hpp"
@@ -29,9 +30,22 @@ struct Seat {
   sync::Bell bell;
   /// Zero unless it sleeps in a wait: then the wait's number, and below it 32 bits of vain looks.
   std::atomic<std::uint64_t> stall;
+  /// What one of its kernels reported. These are written before the failure is recorded.
+  std::atomic<gpu::detail::Fault> fault;
+  std::atomic<std::uint64_t> seen;
+  std::atomic<std::uint64_t> awaited;
 };
 
-enum class Cause : std::uint16_t { none, died, left, aborted, timed_out, gave_up, mismatched };
+enum class Cause : std::uint16_t {
+  none,
+  died,
+  left,
+  aborted,
+  timed_out,
+  gave_up,
+  mismatched,
+  kernel
+};
 
 struct alignas(8) Failure {
   Cause cause = Cause::none;
@@ -48,13 +62,20 @@ struct alignas(128) WorldHeader {
 };
 
 /// A team's memory starts with this. Two slots and a tray for each rank follow, then a pipe for
-/// each pair.
+/// each pair, then the semaphores.
 struct TeamHeader {
   /// For waits in collectives.
   sync::Bell bell;
   /// Each is set by its rank. Release: "left".
   std::array<std::atomic<std::uint8_t>, limits::group_ranks> left;
+  /// Set by a rank before it sends on the team's socket, and cleared once that is empty again.
+  std::atomic<std::uint32_t> socket_taken;
 };
+
+[[nodiscard]] inline bool has_left(const TeamHeader& team, int rank, const Seat& seat) noexcept {
+  return team.left.data()[rank].load(std::memory_order_acquire) != 0 ||  // Acquire: "left"
+         seat.life.state() == sync::Life::closed;
+}
 
 /// What a rank says in one step of a collective. It uses its two slots in turn: once all have
 /// posted a step, all have finished reading the one before.
@@ -90,20 +111,47 @@ struct Envelope {
   Location location;
 };
 
+/// How a receiver on a device takes a message.
+enum class Answer : std::uint32_t { direct, staged, lend_staging };
+
 /// A ring of bytes from one rank to another. Positions count all the bytes that ever passed.
 struct Pipe {
   static constexpr std::int64_t capacity = 128 * kibibyte;
 
   /// Written by the sender. Release: "written".
   alignas(128) std::atomic<std::int64_t> written;
+  /// Written by the sender, in messages between devices. Release: "stepped".
+  std::atomic<std::uint64_t> senders_steps;
   /// Written by the receiver. Release: "read".
   alignas(128) std::atomic<std::int64_t> read;
   /// Written by the receiver: the end of the last envelope whose location it copied from.
   std::atomic<std::int64_t> fetched;
+  /// Written by the receiver, in messages between devices. Release: "stepped".
+  std::atomic<std::uint64_t> receivers_steps;
+  std::atomic<Answer> answer;
   alignas(128) std::array<std::byte, capacity> bytes;
 };
 
-static_assert(sizeof(Seat) == 640 && sizeof(WorldHeader) == 128 && sizeof(TeamHeader) == 1152);
+/// A stream waits until either half is set.
+struct alignas(8) Flag {
+  /// Written by streams.
+  std::atomic<std::uint32_t> value;
+  /// Written by the host of the rank that waits, once the group has failed.
+  std::atomic<std::uint32_t> released;
+};
+
+/// From one rank's stream to another's. Each waits for its flag, clears it, and sets the other's.
+struct Semaphore {
+  /// The signaller's, whose host first sets it.
+  Flag room;
+  Flag full;
+};
+
+/// Each has two sets of semaphores, and a set has one from each rank to each.
+enum class Track : std::uint8_t { collectives, senders, receivers };
+inline constexpr int semaphore_sets = 6;
+
+static_assert(sizeof(Seat) == 640 && sizeof(WorldHeader) == 128 && sizeof(TeamHeader) == 1280);
 static_assert(offsetof(Slot, bulk) == 64 && sizeof(Slot) % 128 == 0);
 static_assert(sizeof(Envelope) == 32 && offsetof(Pipe, bytes) == 256);
 static_assert(std::atomic<Failure>::is_always_lock_free);
@@ -112,9 +160,23 @@ static_assert(std::atomic<Failure>::is_always_lock_free);
   return static_cast<std::int64_t>(sizeof(WorldHeader) + size * sizeof(Seat));
 }
 
+/// The semaphores have pages of their own, whatever the size of a page.
+[[nodiscard]] constexpr std::int64_t in_large_pages(std::size_t bytes) noexcept {
+  constexpr std::size_t page = 64 * kibibyte;
+  return static_cast<std::int64_t>((bytes + page - 1) / page * page);
+}
+
+[[nodiscard]] constexpr std::int64_t semaphores_offset(std::size_t size) noexcept {
+  return in_large_pages(sizeof(TeamHeader) + size * (2 * sizeof(Slot) + sizeof(Tray)) +
+                        size * size * sizeof(Pipe));
+}
+
+[[nodiscard]] constexpr std::int64_t semaphores_bytes(std::size_t size) noexcept {
+  return in_large_pages(semaphore_sets * size * size * sizeof(Semaphore));
+}
+
 [[nodiscard]] constexpr std::int64_t team_bytes(std::size_t size) noexcept {
-  return static_cast<std::int64_t>(sizeof(TeamHeader) + size * (2 * sizeof(Slot) + sizeof(Tray)) +
-                                   size * size * sizeof(Pipe));
+  return semaphores_offset(size) + semaphores_bytes(size);
 }
 
 }  // namespace tensorbus::group

@@ -1,9 +1,23 @@
 // Group's queries, its barrier, and its endings.
-#include "group/call.hpp"
+#include "group/queued_call.hpp"
 
 namespace tensorbus {
 
 using namespace group;
+
+namespace {
+
+void queue_barrier(Call& call, const Stream& stream) {
+  call.aim(Backend::of(stream.device()), stream);
+  for (const Mark& mark : call.team().world().attachment()->marks())
+    mark->make_wait(stream.handle());
+  call.agree();
+  QueuedCall queued(call);
+  queued.barrier();
+  queued.finish();
+}
+
+}  // namespace
 
 int Group::rank() const noexcept { return team_->rank(); }
 int Group::size() const noexcept { return team_->size(); }
@@ -15,7 +29,12 @@ Context Group::context() const {
 }
 
 void Group::barrier(const CallOptions& options) const {
-  run_collective(*team_, Operation::barrier, options.timeout, [](Call& call) { call.agree(); });
+  run_collective(*team_, Operation::barrier, options.timeout, [&](Call& call) {
+    if (options.stream && !options.stream->device().is_host())
+      return queue_barrier(call, *options.stream);
+    if (team_->world().attachment() != nullptr) team_->finish_queued();
+    call.agree();
+  });
 }
 
 void Group::decline(std::string_view reason) const {

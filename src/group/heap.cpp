@@ -4,8 +4,9 @@
 
 #include "base/checked.hpp"
 #include "device/registry.hpp"
-#include "memory/segment.hpp"
+#include "group/attachment.hpp"
 #include "os/mapping.hpp"
+#include "os/reaper.hpp"
 #include "os/resources.hpp"
 
 namespace tensorbus::group {
@@ -42,7 +43,7 @@ class Tenancy : Immovable {
 
 /// Ranks that allocate at once would each find room, and together bring the OOM killer. So when
 /// memory is short they take turns. This ends with a reopen().
-std::shared_ptr<Segment> allocate_copy(Call& call, std::int64_t bytes) {
+std::shared_ptr<Segment> allocate_on_host(Call& call, std::int64_t bytes) {
   call.reopen();
   if (bytes > os::total_memory() / call.size()) {
     fail<OutOfMemory>("{} ranks cannot have {} each, on a host that has {}", call.size(),
@@ -60,12 +61,37 @@ std::shared_ptr<Segment> allocate_copy(Call& call, std::int64_t bytes) {
   return segment;
 }
 
+/// Memory that was freed has room to give only once every rank has let go of it. This ends with a
+/// reopen().
+std::shared_ptr<Segment> allocate_on_device(Call& call, Backend& backend, std::int64_t bytes) {
+  call.reopen();
+  os::flush_releases(Deadline::after(std::chrono::milliseconds(100)));
+  call.agree();
+  call.reopen();
+  return Segment::allocate(backend, bytes);
+}
+
 }  // namespace
 
-std::shared_ptr<Region> next_region(Team& team, std::int64_t bytes) {
+Mapped::Mapped(Call& call, const Loan& own) : copies(share_memory(call, own)) {
+  if (own.backend->is_host()) return;
+  Team& team = call.team();
+  const auto tag = static_cast<std::uint32_t>(team.id() + ++team.collectives().regions_made);
+  call.reopen();
+  std::array<std::byte*, gpu::detail::most_ranks> starts{};
+  for (int rank = 0; rank < team.size(); ++rank) {
+    starts.data()[team.world_rank(rank)] = copies.data()[rank].memory.get();
+  }
+  row.emplace(team.world().attach(*own.backend).ranges())
+      .fill(tag, own.memory.get(), own.offer.window.bytes, starts);
+  call.agree();
+}
+
+std::shared_ptr<Region> next_region(Team& team, Backend& backend, std::int64_t bytes) {
   auto region = std::make_shared<Region>();
   region->id = team.id() + ++team.collectives().regions_made;
   region->team = team.id();
+  region->backend = &backend;
   region->bytes = bytes;
   region->copies.resize(static_cast<std::size_t>(team.world().size()));
   return region;
@@ -87,15 +113,16 @@ SharedRegion Heap::allocate(Call& call, std::int64_t bytes, std::int64_t alignme
   ++chunk.blocks;
   trim();
   Team& team = call.team();
-  const auto region = next_region(team, bytes);
+  const auto region = next_region(team, backend_, bytes);
   for (int rank = 0; rank < team.size(); ++rank) {
-    const Copy& copy = chunk.copies->data()[rank];
+    const Copy& copy = chunk.mapped->copies.data()[rank];
     const auto start = static_cast<std::uint64_t>(*offset - first);
     const auto skip = -(copy.owners_address + start) % static_cast<std::uint64_t>(alignment);
     region->copies.data()[team.world_rank(rank)] = copy.memory.get() + start + skip / unit * unit;
   }
   region->own = region->copies.data()[team.world().rank()];
-  region->memory = std::make_shared<Tenancy>(region->id, chunk.copies, released_);
+  region->memory =
+      outlive_device_work(backend_, std::make_shared<Tenancy>(region->id, chunk.mapped, released_));
   allocations_[region->id] = {*offset, padded};
   team.world().regions().add(region);
   return region;
@@ -147,10 +174,15 @@ void Heap::grow(Call& call, std::int64_t bytes) {
   std::int64_t held = 0;
   for (const auto& [first, chunk] : chunks_) held += chunk.bytes;
   bytes = std::max(bytes, std::clamp(held, smallest_chunk, largest_spare));
-  const std::shared_ptr<Segment> segment = allocate_copy(call, bytes);
+  const std::shared_ptr<Segment> segment = backend_.is_host()
+                                               ? allocate_on_host(call, bytes)
+                                               : allocate_on_device(call, backend_, bytes);
   bytes = segment->share().bytes;
-  auto copies = share_memory(call, Loan::of_segment(segment->address(), bytes));
-  chunks_[end_] = {bytes, std::make_shared<std::vector<Copy>>(std::move(copies))};
+  const Loan loan = backend_.is_host()
+                        ? Loan::of_segment(segment->address(), bytes)
+                        : Loan::on_device(backend_, {segment, segment->address()}, bytes);
+  auto mapped = std::make_shared<const Mapped>(call, loan);
+  chunks_[end_] = {bytes, std::move(mapped)};
   unused_.give(end_, bytes);
   end_ += bytes + unit;
 }

@@ -7,18 +7,30 @@
 #include <vector>
 
 #include "group/free_list.hpp"
+#include "group/range_table.hpp"
 #include "group/sharing.hpp"
 
 namespace tensorbus::group {
 
 /// A region with the team's next id, not yet listed. Every rank makes it at the same step.
-[[nodiscard]] std::shared_ptr<Region> next_region(Team& team, std::int64_t bytes);
+[[nodiscard]] std::shared_ptr<Region> next_region(Team& team, Backend& backend, std::int64_t bytes);
+
+/// Every rank's copy of some memory. On a device, kernels can find them while the row lasts.
+struct Mapped {
+  /// Takes steps, the first of which is an open().
+  Mapped(Call& call, const Loan& own);
+
+  std::vector<Copy> copies;
+  std::optional<RangeTable::Row> row;
+};
 
 /// A team's symmetric heap: chunks that every rank has a copy of, and the blocks cut from them.
 /// Every rank keeps the same books. A block is reused only once all have lost their last view of
 /// it.
 class Heap {
  public:
+  explicit Heap(Backend& backend) noexcept : backend_(backend) {}
+
   /// The request is text that must be the same on every rank. Both start with an open().
   [[nodiscard]] SharedRegion allocate(Call& call, std::int64_t bytes, std::int64_t alignment,
                                       const std::string& request);
@@ -27,7 +39,7 @@ class Heap {
  private:
   struct Chunk {
     std::int64_t bytes = 0;
-    std::shared_ptr<const std::vector<Copy>> copies;
+    std::shared_ptr<const Mapped> mapped;
     std::int64_t blocks = 0;
   };
   struct Allocation {
@@ -47,6 +59,7 @@ class Heap {
   [[nodiscard]] Chunks::iterator chunk_at(std::int64_t offset);
   Chunks::iterator drop(Chunks::iterator chunk);
 
+  Backend& backend_;
   Chunks chunks_;
   std::int64_t end_ = 0;
   FreeList unused_;

@@ -69,7 +69,7 @@ class Conversation {
 void Group::send(const Tensor& source, int rank, const CallOptions& options) const {
   team_->act("send", [&] {
     team_->check();
-    Outgoing outgoing(*team_, source, rank);
+    Outgoing outgoing(*team_, source, rank, options);
     Conversation(*team_, &outgoing, nullptr).run(options.timeout);
   });
 }
@@ -77,7 +77,7 @@ void Group::send(const Tensor& source, int rank, const CallOptions& options) con
 void Group::receive(const Tensor& destination, int rank, const CallOptions& options) const {
   team_->act("receive", [&] {
     team_->check();
-    Incoming incoming(*team_, destination, rank);
+    Incoming incoming(*team_, destination, rank, options);
     Conversation(*team_, nullptr, &incoming).run(options.timeout);
   });
 }
@@ -87,8 +87,8 @@ void Group::send_receive(const Tensor& source, int to, const Tensor& destination
   team_->act("send_receive", [&] {
     team_->check();
     Buffer::to_write(destination).check_apart(Buffer::to_read(source), std::nullopt);
-    Outgoing outgoing(*team_, source, to);
-    Incoming incoming(*team_, destination, from);
+    Outgoing outgoing(*team_, source, to, options);
+    Incoming incoming(*team_, destination, from, options);
     Conversation(*team_, &outgoing, &incoming).run(options.timeout);
   });
 }

@@ -26,15 +26,29 @@ std::byte* place_in(Pipe& pipe, std::int64_t position) {
 
 }  // namespace
 
-Passage::Passage(Team& team, const Buffer& buffer, int peer, bool sends)
+Passage::Passage(Team& team, const Buffer& buffer, int peer, bool sends, const CallOptions& options)
     : team_(team),
       buffer_(buffer),
       peer_(checked_peer(team, peer)),
       turn_(team, sends ? team.link(peer).sending : team.link(peer).receiving,
             sends ? "sending to that rank" : "receiving from that rank"),
       pipe_(sends ? team.pipe(team.rank(), peer) : team.pipe(peer, team.rank())),
-      signature_(Signature::of(Operation::send, buffer.dtype, buffer.count)),
-      position_((sends ? pipe_.written : pipe_.read).load(std::memory_order_relaxed)) {}
+      signature_(Signature::of(Operation::send, buffer.dtype, buffer.count)
+                     .placed(!buffer.backend().is_host())),
+      position_((sends ? pipe_.written : pipe_.read).load(std::memory_order_relaxed)) {
+  if (!buffer.backend().is_host()) {
+    queued_ = std::make_unique<QueuedMessage>(team, buffer_, peer, sends, options);
+    return;
+  }
+  if (options.stream) wait_on_host(*options.stream);
+  buffer.order_before(nullptr);
+}
+
+bool Passage::advance_queued() {
+  const bool moved = queued_->advance();
+  if (queued_->is_done()) stage_ = Stage::done;
+  return moved;
+}
 
 template <class Move>
 bool Passage::move_bytes(std::int64_t limit, Move move) {
@@ -54,9 +68,10 @@ void Passage::ring_peer() const noexcept {
   team_.world().seat(team_.world_rank(peer_)).bell.ring();
 }
 
-Outgoing::Outgoing(Team& team, const Tensor& source, int to)
-    : Passage(team, Buffer::to_read(source), to, true) {
-  if (buffer_.bytes > buffered_bytes) found_ = team.world().regions().find(*buffer_.view);
+Outgoing::Outgoing(Team& team, const Tensor& source, int to, const CallOptions& options)
+    : Passage(team, Buffer::to_read(source), to, true, options) {
+  if (queued_ || buffer_.bytes > buffered_bytes)
+    found_ = team.world().regions().find(*buffer_.view);
   World& world = team.world();
   const int receiver = team.world_rank(to);
   if (world.life_of(receiver) == sync::Life::ended) world.raise(failure_of(Cause::died, receiver));
@@ -65,6 +80,7 @@ Outgoing::Outgoing(Team& team, const Tensor& source, int to)
 
 bool Outgoing::advance() {
   bool moved = stage_ == Stage::envelope && write_envelope();
+  if (stage_ == Stage::queued) moved |= advance_queued();
   if (stage_ == Stage::answer) moved |= read_answer();
   if (stage_ == Stage::bytes) moved |= write_bytes();
   if (!moved) return false;
@@ -85,12 +101,13 @@ std::int64_t Outgoing::room(std::int64_t wanted) {
 // A short message starts only if all of it fits, so that a timeout leaves the pipe in order.
 bool Outgoing::write_envelope() {
   const std::int64_t wanted =
-      unit + (buffer_.bytes <= buffered_bytes ? round_up(buffer_.bytes, unit) : 0);
+      unit + (!queued_ && buffer_.bytes <= buffered_bytes ? round_up(buffer_.bytes, unit) : 0);
   if (room(wanted) < wanted) return false;
   const Envelope envelope{signature_, found_ ? found_->location_of(buffer_.data) : Location{}};
   std::memcpy(place_in(pipe_, position_), &envelope, sizeof envelope);
   position_ += unit;
   stage_ = found_ ? Stage::answer : Stage::bytes;
+  if (queued_) stage_ = Stage::queued;
   return true;
 }
 
@@ -107,11 +124,12 @@ bool Outgoing::write_bytes() {
   });
 }
 
-Incoming::Incoming(Team& team, const Tensor& destination, int from)
-    : Passage(team, Buffer::to_write(destination), from, false) {}
+Incoming::Incoming(Team& team, const Tensor& destination, int from, const CallOptions& options)
+    : Passage(team, Buffer::to_write(destination), from, false, options) {}
 
 bool Incoming::advance() {
   bool moved = stage_ == Stage::envelope && read_envelope();
+  if (stage_ == Stage::queued) moved |= advance_queued();
   if (stage_ == Stage::bytes) {
     moved |= move_bytes(waiting(), [&](const std::byte* ring, std::byte* own, std::int64_t bytes) {
       copy_bytes(own, ring, bytes, tuning::stores_for(buffer_.bytes));
@@ -139,13 +157,18 @@ bool Incoming::read_envelope() {
   if (envelope.signature != signature_) {
     World& world = team_.world();
     world.record(Cause::mismatched, world.rank(), team_.world_rank(peer_));
-    fail<InvalidArgument>("rank {} sent {}, and the destination has {}; the group has failed",
+    fail<InvalidArgument>("rank {} sent {}{}, and the destination has {}{}; the group has failed",
                           peer_, envelope.signature.describe_elements(),
-                          signature_.describe_elements());
+                          envelope.signature.describe_place(), signature_.describe_elements(),
+                          signature_.describe_place());
   }
   position_ += unit;
-  stage_ = Stage::bytes;
-  if (envelope.location.region != 0) fetch(envelope.location);
+  stage_ = queued_ ? Stage::queued : Stage::bytes;
+  if (queued_) {
+    queued_->accept(envelope.location);
+  } else if (envelope.location.region != 0) {
+    fetch(envelope.location);
+  }
   return true;
 }
 

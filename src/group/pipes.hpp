@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "group/buffer.hpp"
+#include "group/queued_message.hpp"
 
 namespace tensorbus::group {
 
@@ -16,9 +16,11 @@ class Passage : Immovable {
   [[nodiscard]] bool has_begun() const noexcept { return stage_ != Stage::envelope; }
 
  protected:
-  enum class Stage : std::uint8_t { envelope, answer, bytes, done };
+  enum class Stage : std::uint8_t { envelope, answer, bytes, queued, done };
 
-  Passage(Team& team, const Buffer& buffer, int peer, bool sends);
+  Passage(Team& team, const Buffer& buffer, int peer, bool sends, const CallOptions& options);
+
+  bool advance_queued();
 
   /// Calls copy(place in the ring, place in the buffer, bytes) for as much as `limit` allows.
   template <class Move>
@@ -34,11 +36,13 @@ class Passage : Immovable {
   Stage stage_ = Stage::envelope;
   std::int64_t position_;
   std::int64_t moved_ = 0;
+  /// Takes over after the envelope, if the tensor is on a device.
+  std::unique_ptr<QueuedMessage> queued_;
 };
 
 class Outgoing : public Passage {
  public:
-  Outgoing(Team& team, const Tensor& source, int to);
+  Outgoing(Team& team, const Tensor& source, int to, const CallOptions& options);
 
   /// Does what it can now, and returns whether that was anything.
   bool advance();
@@ -54,7 +58,7 @@ class Outgoing : public Passage {
 
 class Incoming : public Passage {
  public:
-  Incoming(Team& team, const Tensor& destination, int from);
+  Incoming(Team& team, const Tensor& destination, int from, const CallOptions& options);
 
   bool advance();
 

@@ -1,7 +1,7 @@
 // All-reduce, reduce and reduce-scatter. Every element is folded in order of rank, by one function,
 // so its bits depend neither on who folds it nor on the path that it takes.
 #include "base/checked.hpp"
-#include "group/locations.hpp"
+#include "group/queued_collectives.hpp"
 #include "group/tuning.hpp"
 
 namespace tensorbus {
@@ -24,7 +24,9 @@ class Reduction {
         sources_(call.team().collectives().sources),
         destinations_(call.team().collectives().destinations) {}
 
-  void run() {
+  void run(const std::optional<Stream>& stream) {
+    call_.aim(source_, wants_result(call_.rank()) ? destination_ : source_, stream);
+    if (call_.is_on_device()) return queue();
     slice_ = scatters_ ? destination_.bytes : 0;
     if (source_.bytes <= tuning::eager_bytes) return run_eagerly();
     if (!scatters_) slice_ = round_up(divide_up(source_.bytes, call_.size()), 64);
@@ -63,6 +65,17 @@ class Reduction {
 
   void fold(std::span<std::byte* const> destinations, std::int64_t bytes, Stores stores) const {
     if (bytes > 0) reducer_({destinations, sources_, bytes / element_, stores});
+  }
+
+  void queue() const {
+    for (const Buffer* buffer : {&source_, &destination_}) {
+      if (reinterpret_cast<std::intptr_t>(buffer->data) % element_ == 0) continue;
+      fail<InvalidArgument>("the {} is not aligned to its {} bytes", buffer->role, element_);
+    }
+    const Locations locations(call_, &source_, &destination_);
+    call_.open(signature_);
+    queue_reduction(call_, {source_, destination_, locations}, static_cast<ReduceOp>(signature_.op),
+                    root_);
   }
 
   // Every rank folds all that it wants, which saves a step.
@@ -155,7 +168,7 @@ class Reduction {
 void Group::all_reduce(const Tensor& tensor, const ReduceOptions& options) const {
   run_collective(*team_, Operation::all_reduce, options.timeout, [&](Call& call) {
     const Buffer buffer = Buffer::to_write(tensor, "tensor");
-    Reduction(call, buffer, buffer, options.op).run();
+    Reduction(call, buffer, buffer, options.op).run(options.stream);
   });
 }
 
@@ -166,7 +179,7 @@ void Group::all_reduce(const Tensor& destination, const Tensor& source,
     const Buffer to = Buffer::to_write(destination);
     to.expect(from.count, from);
     to.check_apart(from, 0);
-    Reduction(call, from, to, options.op).run();
+    Reduction(call, from, to, options.op).run(options.stream);
   });
 }
 
@@ -186,7 +199,7 @@ void Group::reduce(const Tensor& destination, const Tensor& source, int root,
       to.expect(from.count, from);
       to.check_apart(from, 0);
     }
-    Reduction(call, from, to, options.op, root).run();
+    Reduction(call, from, to, options.op, root).run(options.stream);
   });
 }
 
@@ -197,7 +210,7 @@ void Group::reduce_scatter(const Tensor& destination, const Tensor& source,
     const Buffer to = Buffer::to_write(destination);
     to.expect(from.block_for(call.size()), from);
     from.check_apart(to, call.rank() * to.bytes);
-    Reduction(call, from, to, options.op).run();
+    Reduction(call, from, to, options.op).run(options.stream);
   });
 }
 

@@ -1,7 +1,6 @@
 #include "group/regions.hpp"
 
 #include "base/error.hpp"
-#include "device/registry.hpp"
 
 namespace tensorbus::group {
 
@@ -15,8 +14,11 @@ std::byte* Region::reach(int world_rank, std::int64_t offset, std::int64_t lengt
 }
 
 Tensor view_of(const SharedRegion& region, Geometry geometry, std::string layout) {
-  auto storage = std::make_shared<Storage>(Storage{
-      .backend = &host_backend(), .writable = true, .owner = region, .owned_by_region = true});
+  auto storage = std::make_shared<Storage>(Storage{.backend = region->backend,
+                                                   .kind = region->kind(),
+                                                   .writable = true,
+                                                   .owner = region,
+                                                   .owned_by_region = true});
   return View{std::move(storage), region->own, std::move(geometry), std::move(layout)}.tensor();
 }
 
@@ -36,6 +38,7 @@ void Regions::end(std::uint64_t id) noexcept {
   if (at == by_id_.end()) return;
   region = at->second.region.lock();
   if (region) region->table = nullptr;
+  if (region && region->withdraw) region->withdraw();
   by_address_.erase(at->second.begin);
   by_id_.erase(at);
 }
@@ -76,12 +79,13 @@ bool Regions::overlaps(const std::byte* begin, std::int64_t bytes) const {
 }
 
 Found Regions::search(const View& view) const {
-  if (!view.storage->backend->is_host() || view.data == nullptr) return {};
+  if (view.data == nullptr) return {};
   const std::scoped_lock lock(mutex_);
   const Entry* entry = last_below(view.begin() + 1);
   if (entry == nullptr || view.end() > entry->begin + entry->bytes) return {};
   SharedRegion region = entry->region.lock();
-  return {region.get(), std::move(region)};
+  const Region* found = region && region->backend == view.storage->backend ? region.get() : nullptr;
+  return {found, std::move(region)};
 }
 
 const Regions::Entry* Regions::last_below(const std::byte* address) const {

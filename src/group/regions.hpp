@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -22,15 +23,21 @@ struct Region {
   /// The id of the team that made it.
   std::uint64_t team = 0;
   bool registered = false;
+  Backend* backend = nullptr;
   std::int64_t bytes = 0;
   std::byte* own = nullptr;
   /// By rank of the whole group. Null outside the team that made it.
   std::vector<std::byte*> copies{};
   /// Keeps all the copies mapped.
   std::shared_ptr<const void> memory{};
+  /// Hides a registration from kernels, which must not find it if its address is registered again.
+  std::function<void()> withdraw{};
   /// The table that lists it. Null once it is no longer symmetric.
   mutable std::atomic<const Regions*> table{nullptr};
 
+  [[nodiscard]] MemoryKind kind() const noexcept {
+    return backend->is_host() ? MemoryKind::host : MemoryKind::device;
+  }
   [[nodiscard]] Location location_of(const std::byte* address) const noexcept {
     return {id, address - own};
   }

@@ -5,7 +5,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "memory/segment.hpp"
+#include "device/registry.hpp"
 #include "os/file.hpp"
 
 namespace tensorbus::group {
@@ -63,15 +63,26 @@ Loan lend_mapping(std::byte* begin, std::int64_t bytes, int descriptor) {
   const Memory again = window.map(file.get());
   const std::optional<Backing> other = backing_of(again.get(), bytes);
   if (!other || other->file != backing->file) fail<InvalidArgument>("{}", wrong_file);
-  return {window,
-          os::share(std::move(file)),
-          {again, begin},
-          (fingerprint(backing->file) >> 1U) + static_cast<std::uint64_t>(window.offset)};
+  Loan loan(host_backend(), {again, begin}, window,
+            (fingerprint(backing->file) >> 1U) + static_cast<std::uint64_t>(window.offset));
+  loan.files = {os::share(std::move(file))};
+  return loan;
+}
+
+Loan lend_on_device(const Buffer& buffer, bool has_descriptor) {
+  if (has_descriptor) fail<InvalidArgument>("a buffer on a device takes no descriptor");
+  const std::shared_ptr<Segment> segment = Segment::around(buffer.data);
+  if (segment && segment->access() != TB_ACCESS_WRITE)
+    fail<PermissionDenied>("the buffer is read-only");
+  return Loan::on_device(buffer.backend(), {buffer.view->storage, buffer.data}, buffer.bytes);
 }
 
 }  // namespace
 
-Loan lend(std::byte* begin, std::int64_t bytes, std::optional<int> descriptor) {
+Loan lend(const Buffer& buffer, std::optional<int> descriptor) {
+  if (!buffer.backend().is_host()) return lend_on_device(buffer, descriptor.has_value());
+  std::byte* begin = buffer.data;
+  const std::int64_t bytes = buffer.bytes;
   if (descriptor) return lend_mapping(begin, bytes, *descriptor);
   const std::shared_ptr<Segment> segment = Segment::around(begin);
   if (!segment) refuse("other processes cannot map ordinary memory");

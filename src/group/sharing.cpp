@@ -4,20 +4,10 @@
 #include <exception>
 #include <numeric>
 
-#include "memory/segment.hpp"
-#include "os/file.hpp"
 #include "os/socket.hpp"
 
 namespace tensorbus::group {
 namespace {
-
-struct Offer {
-  Window window;
-  std::uint64_t address = 0;
-  std::uint64_t identity = 0;
-
-  static auto fields(auto& self) { return std::tie(self.window, self.address, self.identity); }
-};
 
 void check_offers(Call& call, const std::vector<Offer>& offers) {
   const std::int64_t bytes = offers[0].window.bytes;
@@ -38,21 +28,25 @@ void check_offers(Call& call, const std::vector<Offer>& offers) {
 
 }  // namespace
 
-// The socket is empty between steps, and each taker reads one byte of it, with its descriptors.
+// Each taker reads one byte of it, with its descriptors.
 os::Descriptors hand_over(Call& call, int giver, std::span<const int> takers,
                           const os::Descriptors& descriptors) {
-  const Team::Collectives& state = call.team().collectives();
+  Team& team = call.team();
+  const TeamKit kit = team.kit();
+  if (call.rank() == giver) call.wait_until([&] { return team.try_lock_socket(); });
+  call.step();
   std::deque<os::SharedDescriptor> received;
   for (const int taker : takers) {
     if (taker == giver) continue;
     if (call.rank() == giver) {
-      call.wait_until([&] { return os::send_some(state.outbox->get(), "d", descriptors) != 0; });
+      call.wait_until([&] { return os::send_some(kit.outbox->get(), "d", descriptors) != 0; });
     } else if (call.rank() == taker) {
       std::array<char, 1> byte{};
-      call.wait_until([&] { return os::receive_some(state.inbox->get(), byte, received) != 0; });
+      call.wait_until([&] { return os::receive_some(kit.inbox->get(), byte, received) != 0; });
     }
   }
   call.step();
+  if (call.rank() == giver) team.unlock_socket();
   return {received.begin(), received.end()};
 }
 
@@ -82,27 +76,13 @@ void share_descriptors(Call& call, const os::Descriptors& own,
   call.agree();
 }
 
-Loan Loan::of_segment(std::byte* begin, std::int64_t bytes) {
-  const std::shared_ptr<Segment> segment = Segment::around(begin);
-  // Other ranks now write it, which whoever reuses a snapshot's memory cannot know.
-  segment->forbid_reuse();
-  Loan loan{{os::random_id(), begin - segment->address(), bytes},
-            segment->share().parts.front().descriptor,
-            {segment, begin},
-            identity_of(begin)};
-  loan.window.adopt(loan.memory);
-  return loan;
-}
-
 std::vector<Copy> share_memory(Call& call, const Loan& own) {
-  const auto address = reinterpret_cast<std::uintptr_t>(own.memory.get());
-  const std::vector<Offer> offers = call.gather(Offer{own.window, address, own.identity});
+  const std::vector<Offer> offers = call.gather(own.offer);
   check_offers(call, offers);
-  std::vector<Copy> copies(offers.size(), {own.memory, address});
-  share_descriptors(call, {own.file}, [&](int rank, const os::Descriptors& files) {
-    if (files.size() != 1) fail<Corrupt>("rank {} sent {} descriptors", rank, files.size());
+  std::vector<Copy> copies(offers.size(), {own.memory, own.offer.address});
+  share_descriptors(call, own.files, [&](int rank, const os::Descriptors& files) {
     const Offer& offer = offers.data()[rank];
-    copies.data()[rank] = {offer.window.map(files[0]->get()), offer.address};
+    copies.data()[rank] = {offer.borrow(*own.backend, files), offer.address};
   });
   return copies;
 }

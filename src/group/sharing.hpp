@@ -6,10 +6,11 @@
 #include <vector>
 
 #include "group/call.hpp"
+#include "group/loan.hpp"
 
 namespace tensorbus::group {
 
-/// One step, in which one rank gives up to 253 descriptors to some others. Each of those gets them
+/// Two steps, in which one rank gives up to 253 descriptors to some others. Each of those gets them
 /// as the result, with a null one for any that its process had no room for.
 [[nodiscard]] os::Descriptors hand_over(Call& call, int giver, std::span<const int> takers,
                                         const os::Descriptors& descriptors);
@@ -21,18 +22,6 @@ void check_received(const os::Descriptors& descriptors);
 /// rank's. If it throws anywhere, all ranks throw, and the group stays in order.
 void share_descriptors(Call& call, const os::Descriptors& own,
                        const std::function<void(int rank, os::Descriptors)>& take);
-
-/// What a rank lets the others map.
-struct Loan {
-  Window window;
-  os::SharedDescriptor file;
-  Memory memory;
-  /// The same for a byte of memory in every process, and one more for the next byte.
-  std::uint64_t identity = 0;
-
-  /// For a range of a host Segment of this process.
-  [[nodiscard]] static Loan of_segment(std::byte* begin, std::int64_t bytes);
-};
 
 struct Copy {
   Memory memory;

@@ -46,8 +46,9 @@ std::string Signature::describe() const {
     words += text(" ({})", tensorbus::to_string(static_cast<ReduceOp>(op)));
   }
   if (lanes != 0) words += " of " + describe_elements();
-  if (operation == broadcast || operation == reduce) words += text(" with root {}", root);
-  return words;
+  if (operation == broadcast || operation == reduce)
+    words += text(" with root {}", root & ~device_bit);
+  return words + describe_place();
 }
 
 }  // namespace tensorbus::group

@@ -45,10 +45,12 @@ struct Signature {
   std::uint8_t code = 0;
   std::uint8_t bits = 0;
   std::uint16_t lanes = 0;
+  /// Its top bit says that the call is on devices.
   std::uint16_t root = 0;
   std::int64_t count = 0;
 
   static constexpr std::uint8_t padded_bit = 0x80;
+  static constexpr std::uint16_t device_bit = 0x8000;
 
   [[nodiscard]] static Signature of(Operation operation, DType dtype, std::int64_t count,
                                     int root = 0, ReduceOp op = {}) noexcept {
@@ -62,6 +64,16 @@ struct Signature {
             count};
   }
 
+  [[nodiscard]] Signature placed(bool on_device) const noexcept {
+    Signature signature = *this;
+    if (on_device) signature.root |= device_bit;
+    return signature;
+  }
+
+  /// " on a device", or nothing.
+  [[nodiscard]] const char* describe_place() const noexcept {
+    return (root & device_bit) != 0 ? " on a device" : "";
+  }
   /// "5 float32"
   [[nodiscard]] std::string describe_elements() const;
   /// "reduce (sum) of 5 float32 with root 1"

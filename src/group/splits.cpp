@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 
+#include "group/attachment.hpp"
 #include "group/sharing.hpp"
 #include "os/file.hpp"
 
@@ -54,7 +55,8 @@ os::Descriptors hand_out_kits(Call& call, const Teams& teams, const std::vector<
   return kit;
 }
 
-std::optional<Group> form_team(Call& call, const Choice& choice) {
+std::optional<Group> form_team(Call& call, const Choice& choice, const CallOptions& options) {
+  if (options.stream) wait_on_host(*options.stream);
   const std::vector<Choice> choices = call.gather(choice);
   const Teams teams = sort_into_teams(call, choices);
   const std::vector<int>* own = choice.color ? &teams.at(*choice.color) : nullptr;
@@ -78,7 +80,7 @@ std::optional<Group> form_team(Call& call, const Choice& choice) {
 std::optional<Group> Group::split(std::optional<std::int64_t> color, std::int64_t key,
                                   const CallOptions& options) const {
   return run_collective(*team_, Operation::split, options.timeout,
-                        [&](Call& call) { return form_team(call, {{}, color, key}); });
+                        [&](Call& call) { return form_team(call, {{}, color, key}, options); });
 }
 
 std::optional<Group> Group::split_strided(int start, int stride, int size,
@@ -96,7 +98,7 @@ std::optional<Group> Group::split_strided(int start, int stride, int size,
       choice.color = 0;
       choice.key = index;
     }
-    return form_team(call, choice);
+    return form_team(call, choice, options);
   });
 }
 
@@ -104,9 +106,10 @@ std::pair<Group, Group> Group::split_2d(int row_length, const CallOptions& optio
   return run_collective(*team_, Operation::split_2d, options.timeout, [&](Call& call) {
     const std::string arguments = text("a row length of {}", row_length);
     if (row_length < 1) fail<InvalidArgument>("{} is not 1 or more", arguments);
-    Group row = *form_team(call, {arguments, call.rank() / row_length});
+    Group row = *form_team(call, {arguments, call.rank() / row_length}, options);
     call.reopen();
-    return std::pair(std::move(row), *form_team(call, {arguments, call.rank() % row_length}));
+    return std::pair(std::move(row),
+                     *form_team(call, {arguments, call.rank() % row_length}, options));
   });
 }
 

@@ -2,7 +2,7 @@
 #include <bit>
 
 #include "group/buffer.hpp"
-#include "group/heap.hpp"
+#include "group/queued_call.hpp"
 #include "group/registration.hpp"
 
 namespace tensorbus {
@@ -13,14 +13,14 @@ using namespace group;
 constexpr std::int64_t largest_alignment = 1024 * mebibyte;
 
 void check_options(const AllocateOptions& options) {
-  if (!options.device.is_host()) {
-    fail<Unsupported>("symmetric memory is on the host, not on {}", options.device.name());
-  }
-  if (options.alignment > largest_alignment ||
-      !std::has_single_bit(static_cast<std::uint64_t>(options.alignment)) ||
-      options.alignment < 0) {
-    fail<InvalidArgument>("the alignment is {}, and must be a power of two up to 1 GiB",
-                          options.alignment);
+  const std::int64_t largest =
+      options.device.is_host()
+          ? largest_alignment
+          : std::max<std::int64_t>(Backend::of(options.device).granularity(), 64);
+  if (options.alignment <= 0 || options.alignment > largest ||
+      !std::has_single_bit(static_cast<std::uint64_t>(options.alignment))) {
+    fail<InvalidArgument>("the alignment is {}, and must be a power of two up to {}",
+                          options.alignment, show_bytes(static_cast<std::uint64_t>(largest)));
   }
 }
 
@@ -40,10 +40,29 @@ Found region_to_end(Team& team, const Tensor& tensor, bool registered) {
   return found;
 }
 
+/// Aims the call at that device. What follows must start with an open().
+Heap& prepare(Call& call, Backend& backend) {
+  if (backend.is_host()) return *call.team().collectives().heap;
+  call.aim(backend);
+  call.agree();
+  DeviceSide& side = connect_devices(call);
+  call.reopen();
+  return *side.collectives.heap;
+}
+
 struct Registration {
+  Registration(Call& call, Tensor own, const Loan& loan)
+      : buffer(std::move(own)), mapped(call, loan) {}
+
   Tensor buffer;
-  std::vector<Copy> copies;
+  Mapped mapped;
 };
+
+/// The buffer is its owner's to free once this returns, so no rank's device may still be using it.
+void wait_for_users(Call& call, Backend& backend, const std::optional<Stream>& stream) {
+  if (stream || !backend.is_host()) wait_on_host(stream.value_or(Stream(backend.device())));
+  if (!backend.is_host()) call.team().world().attach(backend).finish();
+}
 
 }  // namespace
 
@@ -54,7 +73,7 @@ Tensor Group::empty(const Shape& shape, DType dtype, const AllocateOptions& opti
     geometry.check();
     const std::string request =
         text("{} {} aligned to {}", show_list(shape), dtype.name(), options.alignment);
-    Heap& heap = *team_->collectives().heap;
+    Heap& heap = prepare(call, Backend::of(options.device));
     const auto region = heap.allocate(call, geometry.nbytes(), options.alignment, request);
     return view_of(region, std::move(geometry));
   });
@@ -62,7 +81,9 @@ Tensor Group::empty(const Shape& shape, DType dtype, const AllocateOptions& opti
 
 void Group::free(const Tensor& tensor, const CallOptions& options) const {
   run_collective(*team_, Operation::free, options.timeout, [&](Call& call) {
-    team_->collectives().heap->free(call, *region_to_end(*team_, tensor, false).region);
+    const Found found = region_to_end(*team_, tensor, false);
+    if (options.stream) wait_on_host(*options.stream);
+    prepare(call, *found->backend).free(call, *found.region);
   });
 }
 
@@ -74,14 +95,18 @@ Tensor Group::register_buffer(const Tensor& buffer, const RegisterOptions& optio
     if (regions.overlaps(own.data, own.bytes)) {
       fail<InvalidArgument>("the buffer overlaps memory that is already symmetric");
     }
-    const auto kept = std::make_shared<Registration>(
-        Registration{buffer, share_memory(call, lend(own.data, own.bytes, options.descriptor))});
-    const auto region = next_region(*team_, own.bytes);
+    const Loan loan = lend(own, options.descriptor);
+    if (own.view->storage->ready) own.view->storage->ready->wait();
+    prepare(call, own.backend());
+    const auto kept = std::make_shared<Registration>(call, buffer, loan);
+    const auto region = next_region(*team_, own.backend(), own.bytes);
     region->registered = true;
     region->own = own.data;
-    region->memory = kept;
+    region->memory = outlive_device_work(own.backend(), kept);
+    if (auto& row = kept->mapped.row) region->withdraw = [&row = *row] { row.erase(); };
     for (int other = 0; other < size(); ++other) {
-      region->copies.data()[team_->world_rank(other)] = kept->copies.data()[other].memory.get();
+      region->copies.data()[team_->world_rank(other)] =
+          kept->mapped.copies.data()[other].memory.get();
     }
     regions.add(region);
     return view_of(region, own.view->geometry, own.view->layout);
@@ -91,6 +116,7 @@ Tensor Group::register_buffer(const Tensor& buffer, const RegisterOptions& optio
 void Group::unregister_buffer(const Tensor& alias, const CallOptions& options) const {
   run_collective(*team_, Operation::unregister_buffer, options.timeout, [&](Call& call) {
     const std::uint64_t id = region_to_end(*team_, alias, true)->id;
+    wait_for_users(call, Backend::of(alias.device()), options.stream);
     const std::vector<std::uint64_t> ids = call.gather(id);
     const auto odd = std::ranges::find_if(ids, [&](auto other) { return other != ids[0]; });
     if (odd != ids.end()) {

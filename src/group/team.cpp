@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "group/heap.hpp"
+#include "device/registry.hpp"
+#include "group/device_side.hpp"
 #include "os/socket.hpp"
 
 namespace tensorbus {
@@ -42,10 +43,9 @@ Team::Team(std::shared_ptr<group::World> world, std::vector<int> members, const 
       slots_(reinterpret_cast<group::Slot*>(header_ + 1)),
       trays_(reinterpret_cast<group::Tray*>(slots_ + 2 * size_)),
       pipes_(reinterpret_cast<group::Pipe*>(trays_ + size_)),
-      links_(members_.size()) {
-  collectives_.inbox = kit.inbox;
-  collectives_.outbox = kit.outbox;
-  collectives_.heap = std::make_unique<group::Heap>();
+      links_(members_.size()),
+      kit_(kit) {
+  collectives_.heap = std::make_unique<group::Heap>(host_backend());
   collectives_.sources.resize(members_.size());
   collectives_.destinations.resize(members_.size());
   header_->left.data()[rank_] = 0;  // another process may have had this rank, and given up joining
@@ -59,9 +59,40 @@ std::optional<int> Team::rank_of(int world_rank) const noexcept {
   return static_cast<int>(at - members_.begin());
 }
 
+group::TeamKit Team::kit() {
+  const std::scoped_lock lock(mutex_);
+  if (!kit_) check_open();
+  return kit_.value();
+}
+
+group::DeviceSide& Team::device_side(Backend& backend) {
+  group::Attachment& attachment = world_->attach(backend);
+  const std::scoped_lock lock(mutex_);
+  if (device_side_) return *device_side_;
+  if (!kit_) check_open();
+  const auto semaphores =
+      std::make_shared<const group::Semaphores>(backend, kit_.value().block, members_, rank_);
+  attachment.watchdog().watch(semaphores);
+  const std::vector<group::DeviceSide::End> ends(members_.size());
+  device_side_ = std::make_unique<group::DeviceSide>(
+      group::DeviceSide{attachment,
+                        group::lasting(backend, semaphores),
+                        {.heap = std::make_unique<group::Heap>(backend)},
+                        ends,
+                        ends});
+  return *device_side_;
+}
+
 void Team::check_open() const {
   if (!closed_ && !world_->has_left()) return;
   fail<Closed>("this rank has left the {}", world_->has_left() ? "group" : "team");
+}
+
+void Team::finish_queued() {
+  check();
+  if (world_->attachment() == nullptr) return;
+  world_->attachment()->finish();
+  check();
 }
 
 void Team::check_everyone() {
@@ -71,8 +102,7 @@ void Team::check_everyone() {
 }
 
 bool Team::has_left(int rank) const noexcept {
-  return header_->left.data()[rank].load(std::memory_order_acquire) != 0 ||  // Acquire: "left"
-         world_->life_of(world_rank(rank)) == sync::Life::closed;
+  return group::has_left(*header_, rank, world_->seat(world_rank(rank)));
 }
 
 void Team::close() {
@@ -83,6 +113,11 @@ void Team::close() {
 
 void Team::leave() {
   if (closed_.exchange(true)) return;
+  std::unique_lock lock(mutex_);
+  kit_.reset();
+  group::DeviceSide* side = device_side_.get();
+  lock.unlock();
+  if (side != nullptr) side->attachment.finish_or_fail();
   header_->left.data()[rank_].store(1, std::memory_order_release);  // Release: "left"
   bell().ring();
   world_->regions().end_team(id_);
@@ -90,7 +125,7 @@ void Team::leave() {
   if (collectives_.busy.exchange(true)) return;
   collectives_.heap.reset();
   collectives_.resharding.reset();
-  collectives_.inbox = collectives_.outbox = nullptr;
+  if (side != nullptr) side->collectives = {};
 }
 
 void Team::fail_rank(int rank, const char* role) const {

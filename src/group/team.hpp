@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <tensorbus/group.hpp>
 #include <vector>
@@ -14,6 +15,7 @@ namespace tensorbus {
 namespace group {
 
 class Heap;
+struct DeviceSide;
 
 /// What one rank makes for a new team, and hands to the others.
 struct TeamKit {
@@ -57,8 +59,6 @@ class Team : Immovable {
     bool ahead = false;
     /// Ranks write in each other's trays, and read in their own.
     bool lanes_swapped = false;
-    os::SharedDescriptor inbox;
-    os::SharedDescriptor outbox;
     std::unique_ptr<group::Heap> heap;
     std::uint64_t regions_made = 0;
     /// What reshard, a layer above, keeps between its calls.
@@ -110,6 +110,16 @@ class Team : Immovable {
   }
   [[nodiscard]] Collectives& collectives() noexcept { return collectives_; }
   [[nodiscard]] Link& link(int rank) noexcept { return links_.data()[rank]; }
+  /// Made on first use. Throws if this rank uses another device in the group.
+  [[nodiscard]] group::DeviceSide& device_side(Backend& backend);
+
+  /// A copy, which stays open if another thread leaves. Throws Closed after that.
+  [[nodiscard]] group::TeamKit kit();
+  /// Whoever has the lock may send on the socket, and says who is to read it.
+  [[nodiscard]] bool try_lock_socket() const noexcept {
+    return header_->socket_taken.exchange(1) == 0;
+  }
+  void unlock_socket() const noexcept { header_->socket_taken = 0; }
 
   /// The role is what the caller calls that rank.
   void check_rank(int rank, const char* role = "rank") const {
@@ -122,7 +132,9 @@ class Team : Immovable {
     world_->check();
     if (closed_.load(std::memory_order_relaxed)) check_open();
   }
-  /// Also looks for deaths.
+  /// Also waits for the device work that this rank has queued in the group.
+  void finish_queued();
+  /// As check(), and also looks for deaths.
   void check_everyone();
 
   [[nodiscard]] bool has_left(int rank) const noexcept;
@@ -152,6 +164,10 @@ class Team : Immovable {
   group::Pipe* pipes_;
   Collectives collectives_;
   std::vector<Link> links_;
+  /// Guards the next two.
+  std::mutex mutex_;
+  std::optional<group::TeamKit> kit_;
+  std::unique_ptr<group::DeviceSide> device_side_;
 };
 
 }  // namespace detail

@@ -10,13 +10,8 @@ namespace {
 using namespace group;
 
 template <bool Personal>
-struct Listed {
+struct Listed : Routes {
   static constexpr bool is_personal = Personal;
-  std::vector<Route> in{};
-  std::vector<Route> out{};
-
-  [[nodiscard]] Route incoming(int from) const { return in.data()[from]; }
-  [[nodiscard]] Route outgoing(int to) const { return out.data()[to]; }
 };
 
 /// Checks the counts of a buffer's blocks, and posts them as the note's row of that number.
@@ -99,6 +94,7 @@ void Group::all_gather(const Tensor& destination, const Tensor& source, Counts c
     }
     pattern.out.assign(counts.size(), pattern.incoming(call.rank()));
     to.check_apart(from, pattern.out[0].destination);
+    call.aim(from, to, options.stream);
     const Locations locations(call, &from, &to);
     call.open(Signature::of(call.operation(), from.dtype, 0));
     compare_counts(call);
@@ -114,6 +110,7 @@ void Group::all_to_all(const Tensor& destination, const Tensor& source, Counts r
     post_counts(call, received_row, receive_counts, to, from);
     post_counts(call, sent_row, send_counts, from, to);
     to.check_apart(from, std::nullopt);
+    call.aim(from, to, options.stream);
     const Locations locations(call, &from, &to);
     call.open(Signature::of(call.operation(), from.dtype, 0));
     const std::int64_t longest =

@@ -30,7 +30,7 @@ Memory settle_on(std::uint64_t id, const Memory& candidate) {
 }  // namespace
 
 Memory Window::map(int descriptor) const {
-  if (Memory memory = settle_on(id, nullptr)) return memory;
+  if (Memory memory = find()) return memory;
   const std::int64_t size = os::size_of(descriptor);
   if (offset < 0 || bytes <= 0 || offset > size || bytes > size - offset) {
     fail<Corrupt>("a rank offered {} bytes at {} of a file of {}", bytes, offset, size);
@@ -43,6 +43,8 @@ Memory Window::map(int descriptor) const {
   return settle_on(id, {static_cast<std::byte*>(base) + slack,
                         [base, length](std::byte*) { ::munmap(base, length); }});
 }
+
+Memory Window::find() const { return settle_on(id, nullptr); }
 
 void Window::adopt(const Memory& memory) const { settle_on(id, memory); }
 

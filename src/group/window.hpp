@@ -22,6 +22,8 @@ struct Window {
 
   /// Throws Corrupt if the file is too short.
   [[nodiscard]] Memory map(int descriptor) const;
+  /// The mapping that this process has, or null.
+  [[nodiscard]] Memory find() const;
   /// Tells this process of a mapping that it already has.
   void adopt(const Memory& memory) const;
 };

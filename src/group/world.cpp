@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "group/attachment.hpp"
 
 namespace tensorbus::group {
 namespace {
@@ -33,34 +34,10 @@ void note_cores(Seat& seat) noexcept {
   }
 }
 
-[[noreturn]] void fail_with(Failure failure) {
-  const auto [cause, rank, detail] = failure;
-  switch (cause) {
-    case Cause::died: fail<PeerDied>("rank {} of the group died", rank);
-    case Cause::left:
-      fail<PeerDied>("rank {} of the group left while rank {} needed it", rank, detail);
-    case Cause::aborted:
-      fail<PeerDied>("rank {} of the group aborted with status {}", rank, detail);
-    case Cause::timed_out:
-      fail<Timeout>("rank {} of the group timed out waiting for rank {}", rank, detail);
-    case Cause::gave_up: fail<PeerDied>("rank {} of the group broke off a call halfway", rank);
-    case Cause::mismatched:
-      fail<InvalidArgument>("rank {} of the group expected another size or dtype than rank {} sent",
-                            rank, detail);
-    default: fail<Corrupt>("the group's record of its failure is damaged");
-  }
-}
-
 }  // namespace
 
 World::World(std::string name, const Block& block, int rank, int size, os::Descriptor claim)
-    : name_(std::move(name)),
-      rank_(rank),
-      size_(size),
-      memory_(block.map(world_bytes(static_cast<std::size_t>(size)))),
-      header_(reinterpret_cast<WorldHeader*>(memory_.get())),
-      seats_(reinterpret_cast<Seat*>(header_ + 1)),
-      claim_(std::move(claim)) {
+    : Roster(block, rank, size), name_(std::move(name)), claim_(std::move(claim)) {
   Seat& own = seat(rank);
   note_cores(own);
   own.life.closed = 0;  // another process may have had this rank, and given up
@@ -78,41 +55,52 @@ World::~World() {
 
 void World::start() noexcept {
   decltype(Seat::cores) all{};
-  for (const Seat& other : std::span(seats_, static_cast<std::size_t>(size_))) {
+  for (const Seat& other : std::span(&seat(0), static_cast<std::size_t>(size()))) {
     if (other.taken.load(std::memory_order_acquire) == 0) continue;  // Acquire: "taken"
     for (std::size_t word = 0; word < all.size(); ++word) all[word] |= other.cores[word];
   }
   int cores = 0;
   for (const std::uint64_t word : all) cores += std::popcount(word);
-  crowded_ = cores < size_;
+  crowded_ = cores < size();
 }
 
 void World::leave() noexcept {
   if (!is_this_process() || left_.exchange(true)) return;
+  if (attachment() != nullptr) attachment()->finish_or_fail();
   release_name();
-  seat(rank_).life.close();
+  seat(rank()).life.close();
   pulse_.reset();
   regions_.end_all();
 }
 
-Failure World::find_failure() const noexcept {
-  if (const Failure known = failure(); known.cause != Cause::none) return known;
-  for (int rank = 0; rank < size_; ++rank) {
-    if (life_of(rank) == sync::Life::ended) return failure_of(Cause::died, rank);
-  }
-  return {};
-}
-
-bool World::record(Cause cause, int rank, int detail) noexcept {
+void World::record(Cause cause, int rank, int detail) noexcept {
   release_name();
-  Failure none;
-  return header_->failure.compare_exchange_strong(none, failure_of(cause, rank, detail));
+  keep_first(failure_of(cause, rank, detail));
 }
 
 void World::raise(Failure failure) {
   record(failure.cause, failure.rank, failure.detail);
-  fail_with(this->failure());
+  throw_failure();
 }
+
+Attachment& World::attach(Backend& backend) {
+  if (attachment() == nullptr) {
+    const std::scoped_lock lock(attaching_);
+    if (attachment() == nullptr) {
+      const auto made = std::make_shared<Attachment>(*this, backend);
+      attachment_owner_ = outlive_device_work(backend, made);
+      attachment_.store(made.get(), std::memory_order_release);
+    }
+  }
+  if (&attachment()->backend() != &backend) {
+    fail<InvalidArgument>(
+        "this rank uses {} in the group, and cannot use {} too; join another group for it",
+        attachment()->backend().name(), backend.name());
+  }
+  return *attachment();
+}
+
+void World::collect_fault() const noexcept { attachment()->watchdog().collect_fault(); }
 
 void World::fail_closed() { fail<Closed>("this rank has left the group"); }
 

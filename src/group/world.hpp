@@ -2,20 +2,22 @@
 
 #include <atomic>
 #include <cstdint>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 
-#include "group/format.hpp"
 #include "group/regions.hpp"
-#include "group/window.hpp"
+#include "group/roster.hpp"
 #include "os/fork.hpp"
 #include "sync/pulse.hpp"
 
 namespace tensorbus::group {
 
-/// One rank's membership of a whole group, which its teams share: who lives, and what has failed.
-class World : Immovable {
+class Attachment;
+
+/// One rank's membership of a whole group, which its teams share.
+class World : public Roster, Immovable {
  public:
   /// Takes the rank's seat. The claim is held while this rank thinks the group whole.
   World(std::string name, const Block& block, int rank, int size, os::Descriptor claim);
@@ -26,21 +28,19 @@ class World : Immovable {
   void leave() noexcept;
 
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
-  [[nodiscard]] int rank() const noexcept { return rank_; }
-  [[nodiscard]] int size() const noexcept { return size_; }
   /// There are more ranks than cores, so spinning only keeps another rank from running.
   [[nodiscard]] bool is_crowded() const noexcept { return crowded_; }
   [[nodiscard]] Regions& regions() noexcept { return regions_; }
-  [[nodiscard]] Seat& seat(int rank) const noexcept { return seats_[rank]; }
-  [[nodiscard]] sync::Life life_of(int rank) const noexcept { return seat(rank).life.state(); }
 
-  [[nodiscard]] Failure failure() const noexcept {
-    return header_->failure.load(std::memory_order_acquire);
+  /// Binds this rank to its accelerator. Throws if it has another.
+  [[nodiscard]] Attachment& attach(Backend& backend);
+  /// Null until then.
+  [[nodiscard]] Attachment* attachment() const noexcept {
+    return attachment_.load(std::memory_order_acquire);
   }
-  /// The recorded failure, or else a death that nobody has recorded.
-  [[nodiscard]] Failure find_failure() const noexcept;
-  /// Only the group's first failure is kept. Returns whether this is it.
-  bool record(Cause cause, int rank, int detail = 0) noexcept;
+
+  /// Only the group's first failure is kept.
+  void record(Cause cause, int rank, int detail = 0) noexcept;
   /// Throws the group's first failure, which is this one if there was none.
   [[noreturn]] void raise(Failure failure);
 
@@ -48,6 +48,7 @@ class World : Immovable {
   void check() {
     birthplace_.check();
     if (left_.load(std::memory_order_relaxed)) fail_closed();
+    if (attachment() != nullptr) collect_fault();
     if (const Failure known = failure(); known.cause != Cause::none) raise(known);
   }
   [[nodiscard]] bool has_left() const noexcept { return left_; }
@@ -55,24 +56,20 @@ class World : Immovable {
 
  private:
   [[noreturn]] static void fail_closed();
+  void collect_fault() const noexcept;
   void release_name() noexcept;
 
   std::string name_;
-  int rank_;
-  int size_;
-  Memory memory_;
-  WorldHeader* header_;
-  Seat* seats_;
   bool crowded_ = false;
   std::atomic<bool> left_{false};
   os::Birthplace birthplace_;
   os::Descriptor claim_;  // guarded by the process lock
+  std::mutex attaching_;
+  /// It outlasts the device's work, so that a kernel or a graph that is left waiting is released.
+  std::shared_ptr<const void> attachment_owner_;
+  std::atomic<Attachment*> attachment_{nullptr};
   Regions regions_;
   std::optional<sync::Pulse> pulse_;
 };
-
-[[nodiscard]] inline Failure failure_of(Cause cause, int rank, int detail = 0) noexcept {
-  return {cause, static_cast<std::uint16_t>(rank), detail};
-}
 
 }  // namespace tensorbus::group

@@ -5,18 +5,15 @@
 #include "base/error.hpp"
 
 namespace tensorbus {
-namespace {
 
-[[noreturn]] void refuse(std::string_view reason) {
+void Exported::refuse(std::string_view reason) const {
   fail<Unsupported>(
-      "{}; publish it with copy=True, or allocate it with tensorbus.empty or, on a "
-      "GPU, tensorbus.torch.memory_pool",
-      reason);
+      "{}; {}allocate it with tensorbus.empty or, on a GPU, tensorbus.torch.memory_pool", reason,
+      first_remedy_);
 }
 
-}  // namespace
-
-Exported::Exported(Backend& backend, std::byte* address) {
+Exported::Exported(Backend& backend, std::byte* address, const char* first_remedy)
+    : first_remedy_(first_remedy) {
   if (const auto segment = Segment::around(address)) {
     adopt(*segment);
   } else if (backend.table().export_pointer == nullptr) {

@@ -11,7 +11,8 @@ namespace tensorbus {
 class Exported {
  public:
   /// The allocation around an address. Throws Unsupported, with the remedy, if it cannot be shared.
-  Exported(Backend& backend, std::byte* address);
+  Exported(Backend& backend, std::byte* address,
+           const char* first_remedy = "publish it with copy=True, or ");
 
   /// Takes in the parts that follow, for memory that the caller mapped from several.
   void extend_to(const std::byte* end);
@@ -21,9 +22,11 @@ class Exported {
   [[nodiscard]] const Share& share() const noexcept { return share_; }
 
  private:
+  [[noreturn]] void refuse(std::string_view reason) const;
   void adopt(const Segment& segment);
   void ask_plugin(Backend& backend, std::byte* address);
 
+  const char* first_remedy_;
   Share share_;
   std::byte* base_ = nullptr;
   std::shared_ptr<const void> own_handle_;

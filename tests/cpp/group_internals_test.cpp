@@ -78,8 +78,9 @@ TEST(GroupFormat, IsFrozen) {
   EXPECT_EQ((Sizes{offsetof(Failure, cause), offsetof(Failure, rank), offsetof(Failure, detail),
                    offsetof(WorldHeader, failure), sizeof(WorldHeader)}),
             (Sizes{0, 2, 4, 0, 128}));
-  EXPECT_EQ((Sizes{offsetof(TeamHeader, bell), offsetof(TeamHeader, left), sizeof(TeamHeader)}),
-            (Sizes{0, 128, 1152}));
+  EXPECT_EQ((Sizes{offsetof(TeamHeader, bell), offsetof(TeamHeader, left),
+                   offsetof(TeamHeader, socket_taken), sizeof(TeamHeader)}),
+            (Sizes{0, 128, 1152, 1280}));
   EXPECT_EQ((Sizes{offsetof(Slot, step), offsetof(Slot, signature), offsetof(Slot, note),
                    offsetof(Slot, bulk), sizeof(Slot)}),
             (Sizes{0, 8, 24, 64, 262'528}));
@@ -94,8 +95,16 @@ TEST(GroupFormat, IsFrozen) {
                    offsetof(Pipe, bytes), sizeof(Pipe)}),
             (Sizes{0, 128, 136, 256, 131'328}));
   EXPECT_EQ(sizeof(Tray), 131'072U);
+  EXPECT_EQ((Sizes{offsetof(Seat, fault), offsetof(Seat, seen), offsetof(Seat, awaited),
+                   offsetof(Pipe, senders_steps), offsetof(Pipe, receivers_steps),
+                   offsetof(Pipe, answer)}),
+            (Sizes{520, 528, 536, 8, 144, 152}));
+  EXPECT_EQ((Sizes{offsetof(Flag, value), offsetof(Flag, released), offsetof(Semaphore, room),
+                   offsetof(Semaphore, full), sizeof(Semaphore)}),
+            (Sizes{0, 4, 0, 8, 16}));
+  EXPECT_EQ(semaphores_offset(3), 3'211'264);
   EXPECT_EQ(world_bytes(3), 2048);
-  EXPECT_EQ(team_bytes(3), 3'151'488);
+  EXPECT_EQ(team_bytes(3), 3'276'800);
 }
 
 TEST(GroupFormat, KeepsItsNumbers) {
@@ -107,9 +116,9 @@ TEST(GroupFormat, KeepsItsNumbers) {
   EXPECT_TRUE(count_from_zero(decline, barrier, broadcast, all_reduce, reduce, reduce_scatter,
                               all_gather, uneven_all_gather, all_to_all, uneven_all_to_all, send,
                               empty, Operation::free, register_buffer, unregister_buffer, split,
-                              split_strided, split_2d, reshard));
+                              split_strided, split_2d, reshard, kernel_handle));
   using enum Cause;
-  EXPECT_TRUE(count_from_zero(none, died, left, aborted, timed_out, gave_up, mismatched));
+  EXPECT_TRUE(count_from_zero(none, died, left, aborted, timed_out, gave_up, mismatched, kernel));
 }
 
 }  // namespace

@@ -22,8 +22,8 @@ struct Guest {
 
 class Door {
  public:
-  Door(int listener, const Arrival& own, const Frame& admission) noexcept
-      : listener_(listener), own_(own), admission_(admission) {}
+  Door(int listener, const Arrival& own, const Roster& roster, const Frame& admission) noexcept
+      : listener_(listener), own_(own), roster_(roster), admission_(admission) {}
 
   [[nodiscard]] bool is_full() const {
     return std::ranges::count_if(guests_, &Guest::seated) == own_.size - 1;
@@ -65,7 +65,8 @@ class Door {
         return false;
       }
     }
-    return true;
+    // A killed process's socket stays open until all its memory is freed.
+    return !guest.seated || roster_.life_of(guest.rank.value()) == sync::Life::alive;
   } catch (const PeerDied&) {
     return false;
   } catch (const Corrupt&) {
@@ -105,6 +106,7 @@ class Door {
 
   int listener_;
   const Arrival& own_;
+  const Roster& roster_;
   const Frame& admission_;
   std::list<Guest> guests_;
 };
@@ -112,8 +114,9 @@ class Door {
 }  // namespace
 
 std::optional<std::vector<Connection>> admit_guests(int listener, const Arrival& own,
-                                                    const Frame& admission, Deadline deadline) {
-  Door door(listener, own, admission);
+                                                    const Roster& roster, const Frame& admission,
+                                                    Deadline deadline) {
+  Door door(listener, own, roster, admission);
   while (!door.is_full()) {
     if (deadline.expired()) return std::nullopt;
     check_interrupt();

@@ -43,7 +43,8 @@ class Meeting {
   Group run() {
     for (Backoff backoff;; backoff.pause()) {
       if (const std::shared_ptr<Team> team = attempt()) {
-        team->world().start();
+        // Whoever had this rank in an earlier group may have let go of its claim only now.
+        team->world().start(directory_.try_claim(claim_on_rank(own_.rank)));
         return Team::handle(team);
       }
       if (deadline_.expired()) fail_late();
@@ -74,8 +75,8 @@ class Meeting {
     os::Descriptors files = kit.descriptors();
     files.insert(files.begin(), world.file);
     const Frame admission = Frame::of(Admission{world.id, kit.block.id}, std::move(files));
-    auto guests =
-        admit_guests(Listener(socket_, std::move(claim)).get(), own_, admission, deadline_);
+    auto guests = admit_guests(Listener(socket_, std::move(claim)).get(), own_, team->world(),
+                               admission, deadline_);
     if (!guests) return note_who_came(team->world());
     for (Connection& guest : *guests) tell_to_start(guest);
     return team;

@@ -42,7 +42,8 @@ inline constexpr std::size_t largest_message = 64 * kibibyte;
 /// Admits guests until all the other ranks are seated. Nothing, if the deadline passes first.
 /// Otherwise their connections, which await a Start.
 [[nodiscard]] std::optional<std::vector<keeper::Connection>> admit_guests(
-    int listener, const Arrival& own, const keeper::Frame& admission, Deadline deadline);
+    int listener, const Arrival& own, const Roster& roster, const keeper::Frame& admission,
+    Deadline deadline);
 
 /// Returns once all the ranks have come.
 [[nodiscard]] Group meet(const keeper::Directory& directory, const Arrival& own, Deadline deadline);

@@ -53,7 +53,11 @@ World::~World() {
   open_worlds().erase(this);
 }
 
-void World::start() noexcept {
+void World::start(os::Descriptor claim) noexcept {
+  if (claim) {
+    const os::ProcessLock lock;
+    claim_ = std::move(claim);
+  }
   decltype(Seat::cores) all{};
   for (const Seat& other : std::span(&seat(0), static_cast<std::size_t>(size()))) {
     if (other.taken.load(std::memory_order_acquire) == 0) continue;  // Acquire: "taken"

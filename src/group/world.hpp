@@ -23,8 +23,8 @@ class World : public Roster, Immovable {
   World(std::string name, const Block& block, int rank, int size, os::Descriptor claim);
   ~World();
 
-  /// Called once all the seats are taken.
-  void start() noexcept;
+  /// Called once all the seats are taken. The claim serves if the first was not had.
+  void start(os::Descriptor claim) noexcept;
   void leave() noexcept;
 
   [[nodiscard]] const std::string& name() const noexcept { return name_; }

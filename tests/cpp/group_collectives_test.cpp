@@ -44,7 +44,11 @@ class Script : public TrialMaker {
     add(make(collective, dtype, count, one_of(reductions_of(dtype))), times);
   }
 
-  void run() const { expect_results(ranks_, runs_); }
+  void add_as(const Trial& trial, const Arrangement& arrangement) {
+    runs_.push_back({trial, arrangement});
+  }
+
+  void run(tb::Device device = {}) const { expect_results(ranks_, runs_, device); }
 
  private:
   int ranks_;
@@ -120,6 +124,39 @@ TEST(GroupCollectives, FollowEachOtherInAnyOrderWithNoBarrier) {
     }
     script.run();
   }
+}
+
+class DeviceCollectives : public OnDevice {
+ protected:
+  /// On sim, everything that is queued takes a millisecond.
+  [[nodiscard]] static bool is_real() { return device().type() != "sim"; }
+};
+ON_EVERY_ACCELERATOR(DeviceCollectives);
+
+TEST_P(DeviceCollectives, MatchTheReferenceInEveryArrangement) {
+  for (const int ranks : is_real() ? std::vector{1, 2, 3, 4, 8} : std::vector{3}) {
+    Script script(ranks);
+    for (const Collective collective : collectives) {
+      for (std::size_t run = 0; run < arrangements.size() * (is_real() ? 4 : 1); ++run) {
+        const std::size_t bytes = std::size_t{1} << script.below(is_real() ? 18 : 11);
+        const tb::DType dtype = script.dtype_for(bytes * 8);
+        script.add(collective, dtype, script.below(bytes / (dtype.bits / 8U) + 4), 1);
+      }
+    }
+    script.run(device());
+  }
+}
+
+TEST_P(DeviceCollectives, MatchTheReferenceOnTensorsThatOutgrowTheScratchMemory) {
+  if (!is_real()) GTEST_SKIP() << "it is too slow on sim";
+  Script script(2);
+  for (const Collective collective : collectives) {
+    const bool has_lanes = collective == all_to_all || collective == reduce_scatter;
+    const Trial trial =
+        script.make(collective, tb::float64, (has_lanes ? 4 : 8) * mebibyte + 3, tb::ReduceOp::sum);
+    script.add_as(trial, arrangements[1]);
+  }
+  script.run(device());
 }
 
 TEST(GroupCollectives, NoRankPassesABarrierBeforeAllHaveReachedIt) {

@@ -85,8 +85,8 @@ Trial TrialMaker::broadcast(tb::DType dtype, std::size_t count) {
   Trial trial{.description = " from " + std::to_string(root), .in_place = Trial::InPlace::always};
   trial.parts.assign(ranks_, {{}, bytes, {sent}});
   trial.parts[root].source = sent;
-  trial.call = [root](const Group& group, const Tensor& tensor, const Tensor&) {
-    group.broadcast(tensor, static_cast<int>(root));
+  trial.call = [root](const Group& group, const Tensor& tensor, const Tensor&, const On& on) {
+    group.broadcast(tensor, static_cast<int>(root), {.stream = on});
   };
   return trial;
 }
@@ -105,8 +105,9 @@ Trial TrialMaker::all_gather(tb::DType dtype, std::size_t count, bool even) {
     part.result = all;
   }
   trial.call = [even, counts = counts_of(blocks, dtype)](const Group& group, const Tensor& to,
-                                                         const Tensor& from) {
-    even ? group.all_gather(to, from) : group.all_gather(to, from, counts);
+                                                         const Tensor& from, const On& on) {
+    even ? group.all_gather(to, from, {.stream = on})
+         : group.all_gather(to, from, counts, {.stream = on});
   };
   return trial;
 }
@@ -126,9 +127,10 @@ Trial TrialMaker::all_to_all(tb::DType dtype, std::size_t count, bool even) {
       received[to].push_back(sent.back()[to]);
     }
   }
-  trial.call = [=](const Group& group, const Tensor& to, const Tensor& from) {
+  trial.call = [=](const Group& group, const Tensor& to, const Tensor& from, const On& on) {
     const auto rank = static_cast<std::size_t>(group.rank());
-    even ? group.all_to_all(to, from) : group.all_to_all(to, from, received[rank], sent[rank]);
+    even ? group.all_to_all(to, from, {.stream = on})
+         : group.all_to_all(to, from, received[rank], sent[rank], {.stream = on});
   };
   return trial;
 }
@@ -144,9 +146,9 @@ Trial TrialMaker::reduction(tb::DType dtype, std::size_t count, tb::ReduceOp op)
 
 Trial TrialMaker::all_reduce(tb::DType dtype, std::size_t count, tb::ReduceOp op) {
   Trial trial = reduction(dtype, count, op);
-  trial.call = [op](const Group& group, const Tensor& to, const Tensor& from) {
-    takes_short_form(group, to, from) ? group.all_reduce(to, {.op = op})
-                                      : group.all_reduce(to, from, {.op = op});
+  trial.call = [op](const Group& group, const Tensor& to, const Tensor& from, const On& on) {
+    takes_short_form(group, to, from) ? group.all_reduce(to, {.op = op, .stream = on})
+                                      : group.all_reduce(to, from, {.op = op, .stream = on});
   };
   return trial;
 }
@@ -158,9 +160,10 @@ Trial TrialMaker::reduce(tb::DType dtype, std::size_t count, tb::ReduceOp op) {
     if (rank != root) trial.parts[rank].result.clear();
   }
   trial.description += " to " + std::to_string(root);
-  trial.call = [op, root](const Group& group, const Tensor& to, const Tensor& from) {
-    takes_short_form(group, to, from) ? group.reduce(to, static_cast<int>(root), {.op = op})
-                                      : group.reduce(to, from, static_cast<int>(root), {.op = op});
+  trial.call = [op, root](const Group& group, const Tensor& to, const Tensor& from, const On& on) {
+    takes_short_form(group, to, from)
+        ? group.reduce(to, static_cast<int>(root), {.op = op, .stream = on})
+        : group.reduce(to, from, static_cast<int>(root), {.op = op, .stream = on});
   };
   return trial;
 }
@@ -174,8 +177,8 @@ Trial TrialMaker::reduce_scatter(tb::DType dtype, std::size_t count, tb::ReduceO
     part.destination_at = rank * block;
     part.result = {part.result[0].subspan(rank * block, block)};
   }
-  trial.call = [op](const Group& group, const Tensor& to, const Tensor& from) {
-    group.reduce_scatter(to, from, {.op = op});
+  trial.call = [op](const Group& group, const Tensor& to, const Tensor& from, const On& on) {
+    group.reduce_scatter(to, from, {.op = op, .stream = on});
   };
   return trial;
 }

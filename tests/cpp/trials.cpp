@@ -1,7 +1,6 @@
 #include "trials.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "ranks.hpp"
 
@@ -15,23 +14,17 @@ constexpr std::size_t largest_offset = 5000;
 /// Part of a rank's memory, and a private copy of what that should hold.
 class Canvas {
  public:
-  Canvas(const tb::Tensor& memory, std::size_t start, std::size_t bytes, std::uint8_t filler)
-      : memory_(memory),
-        start_(start + guard_bytes),
-        data_(memory.data<std::uint8_t>() + start),
-        expected_(bytes + 2 * guard_bytes, filler) {
-    std::memset(data_, filler, expected_.size());
-  }
+  Canvas(const tb::Tensor& memory, std::size_t start, std::size_t bytes, std::uint8_t filler, On on)
+      : memory_(slice_of(memory, start, bytes + 2 * guard_bytes)),
+        expected_(bytes + 2 * guard_bytes, filler),
+        on_(std::move(on)) {}
 
   [[nodiscard]] tb::Tensor view(std::size_t at, std::size_t bytes, tb::DType dtype) const {
-    const auto first = static_cast<std::int64_t>(start_ + at);
-    return memory_.slice(0, first, first + static_cast<std::int64_t>(bytes)).view(dtype);
+    return slice_of(memory_, guard_bytes + at, bytes).view(dtype);
   }
 
-  void write(std::size_t at, ByteSpan bytes) {
-    std::ranges::copy(bytes, data_ + guard_bytes + at);
-    expect(at, {bytes});
-  }
+  /// Makes the memory hold what it should.
+  void paint() { tb::copy(memory_, tensor_of(expected_), {.stream = on_}); }
 
   void expect(std::size_t at, const std::vector<ByteSpan>& pieces) {
     std::uint8_t* to = expected_.data() + guard_bytes + at;
@@ -39,30 +32,40 @@ class Canvas {
   }
 
   [[nodiscard]] testing::AssertionResult is_as_expected() const {
-    if (std::memcmp(data_, expected_.data(), expected_.size()) == 0) {
-      return testing::AssertionSuccess();
-    }
-    return same_bytes({data_, data_ + expected_.size()}, expected_)
-           << ", with a guard of " << guard_bytes << " at each end";
+    Bytes actual(expected_.size());
+    tb::copy(tensor_of(actual), memory_, {.stream = on_});
+    if (actual == expected_) return testing::AssertionSuccess();
+    return same_bytes(actual, expected_) << ", with a guard of " << guard_bytes << " at each end";
   }
 
  private:
+  static tb::Tensor slice_of(const tb::Tensor& memory, std::size_t start, std::size_t bytes) {
+    return memory.slice(0, static_cast<std::int64_t>(start),
+                        static_cast<std::int64_t>(start + bytes));
+  }
+  static tb::Tensor tensor_of(Bytes& bytes) {
+    return tb::from_blob(bytes.data(), {std::ssize(bytes)}, tb::uint8);
+  }
+
   tb::Tensor memory_;
-  std::size_t start_;
-  std::uint8_t* data_;
   Bytes expected_;
+  On on_;
 };
 
 /// One rank's memory of each kind, in which sources take the first half.
 class Player {
  public:
-  Player(const tb::Group& group, std::size_t longest)
+  Player(const tb::Group& group, std::size_t longest, tb::Device device)
       : group_(group),
         half_((longest + largest_offset + 2 * guard_bytes + 63) / 64 * 64),
         random_(static_cast<std::uint64_t>(group.rank()) + longest) {
     const tb::Shape shape{static_cast<std::int64_t>(2 * half_)};
-    memories_ = {group.empty(shape, tb::uint8), group.empty(shape, tb::uint8),
-                 group.register_buffer(tb::empty(shape, tb::uint8)), ordinary(Bytes(2 * half_))};
+    if (!device.is_host()) on_ = tb::Stream::create(device);
+    memories_ = {
+        group.empty(shape, tb::uint8, {.device = device}),
+        group.empty(shape, tb::uint8, {.device = device}),
+        group.register_buffer(tb::empty(shape, tb::uint8, device)),
+        device.is_host() ? ordinary(Bytes(2 * half_)) : tb::empty(shape, tb::uint8, device)};
   }
 
   testing::AssertionResult play(const Trial& trial, const Arrangement& arrangement) {
@@ -94,14 +97,16 @@ class Player {
     const std::size_t index =
         place == Place::any ? random_() % memories_.size() : static_cast<std::size_t>(place);
     if (random_() % 4 != 0) start += random_() % largest_offset / element * element;
-    return {memories_[index], start, bytes, static_cast<std::uint8_t>(random_())};
+    return {memories_[index], start, bytes, static_cast<std::uint8_t>(random_()), on_};
   }
 
   testing::AssertionResult call(const Trial& trial, const Trial::Part& part, Canvas& destination,
                                 Canvas& source) const {
-    source.write(part.source_at, part.source);
+    source.expect(part.source_at, {part.source});
+    source.paint();
+    if (&destination != &source) destination.paint();
     trial.call(group_, destination.view(part.destination_at, part.destination_bytes, trial.dtype),
-               source.view(part.source_at, part.source.size(), trial.dtype));
+               source.view(part.source_at, part.source.size(), trial.dtype), on_);
     destination.expect(part.destination_at, part.result);
     return destination.is_as_expected();
   }
@@ -109,12 +114,13 @@ class Player {
   const tb::Group& group_;
   std::size_t half_;
   std::mt19937_64 random_;
+  On on_;
   std::vector<tb::Tensor> memories_;
 };
 
 }  // namespace
 
-void expect_results(int ranks, const std::vector<Run>& runs) {
+void expect_results(int ranks, const std::vector<Run>& runs, tb::Device device) {
   ASSERT_FALSE(runs.empty());
   std::size_t longest = 0;
   for (const Run& run : runs) {
@@ -123,7 +129,7 @@ void expect_results(int ranks, const std::vector<Run>& runs) {
     }
   }
   on_ranks(ranks, [&](const tb::Group& group) {
-    Player player(group, longest);
+    Player player(group, longest, device);
     for (const auto& [trial, arrangement] : runs) {
       ASSERT_TRUE(player.play(trial, arrangement)) << trial.description << ", " << arrangement.name;
     }

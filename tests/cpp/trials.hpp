@@ -13,6 +13,9 @@
 
 namespace test {
 
+/// Absent on the host.
+using On = std::optional<tb::Stream>;
+
 struct Trial {
   /// One rank's part. All lengths and offsets are in bytes.
   struct Part {
@@ -30,7 +33,8 @@ struct Trial {
   tb::DType dtype{};
   InPlace in_place = InPlace::allowed;
   std::vector<Part> parts{};
-  std::function<void(const tb::Group&, const tb::Tensor& destination, const tb::Tensor& source)>
+  std::function<void(const tb::Group&, const tb::Tensor& destination, const tb::Tensor& source,
+                     const On&)>
       call{};
   /// Holds results that are not pieces of the sources.
   std::shared_ptr<const Bytes> computed{};
@@ -66,7 +70,8 @@ struct Run {
 };
 
 /// Makes the calls on a new group, with nothing else between them. Every rank's tensors lie at
-/// offsets of its own, between guard bytes, and all of that is compared after each call.
-void expect_results(int ranks, const std::vector<Run>& runs);
+/// offsets of its own, between guard bytes, and all of that is compared after each call. On an
+/// accelerator each rank has a stream of its own.
+void expect_results(int ranks, const std::vector<Run>& runs, tb::Device device = {});
 
 }  // namespace test

@@ -2,6 +2,7 @@
 // arrangement, the results are also identical on all ranks and by all paths.
 #include <algorithm>
 
+#include "group/tuning.hpp"
 #include "ranks.hpp"
 #include "trial_maker.hpp"
 
@@ -86,9 +87,11 @@ TEST_P(GroupCollective, MatchesTheReferenceBeyondAMegabyteInEveryArrangement) {
 }
 
 TEST(GroupCollectives, MatchTheReferenceOnTensorsThatOutgrowTheCache) {
-  Script script(2);
-  script.add(all_reduce, tb::float64, 2 * mebibyte + 3, arrangements.size());
-  script.add(all_to_all, tb::float64, mebibyte + 3, arrangements.size());
+  Script script(3);
+  const std::size_t count = tb::group::tuning::streaming_bytes / 3 / sizeof(double) + 11;
+  for (const Collective collective : {broadcast, all_gather, all_to_all, all_reduce}) {
+    script.add(collective, tb::float64, count / blocks_in(collective, 3), arrangements.size());
+  }
   script.run();
 }
 

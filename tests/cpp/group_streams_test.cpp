@@ -1,6 +1,6 @@
 // Groups on accelerators, with ranks that are threads.
+#include <algorithm>
 #include <latch>
-#include <numeric>
 
 #include "ranks.hpp"
 
@@ -173,7 +173,9 @@ TEST(GroupStreamsOnSim, ATimeoutReleasesTheStreamNamesTheLateRankAndWritesNothin
     if (group.rank() == 1) hold.emplace(stream);
     group.all_reduce(value, {.timeout = group.rank() == 0 ? tb::Duration(500ms) : tb::forever,
                              .stream = stream});
-    if (group.rank() == 0) EXPECT_EQ(read<int>(value, stream), std::vector{1});
+    if (group.rank() == 0) {
+      EXPECT_EQ(read<int>(value, stream), std::vector{1});
+    }
     released.arrive_and_wait();
     EXPECT_ERROR(tb::Timeout, "rank 0 of the group timed out waiting for rank 1", group.check());
   });

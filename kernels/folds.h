@@ -16,8 +16,8 @@ struct tb_fold {
 #define TB_FOLDED_LANES 4
 
 TB_FUNCTION tb_u64 tb_lane_of(tb_u128 word, tb_u32 lane, tb_u32 bytes) {
-  const tb_u64 half = (lane * bytes & 8) != 0 ? word.high : word.low;
-  return half >> (lane * bytes & 7) * 8 & ~0UL >> (64 - 8 * bytes);
+  const tb_u64 part = (lane * bytes & 8) != 0 ? word.high : word.low;
+  return part >> (lane * bytes & 7) * 8 & ~0UL >> (64 - 8 * bytes);
 }
 
 // Fills a lane that is zero. A lane beyond the word is dropped.

@@ -1,7 +1,7 @@
 // Many runs of bytes in one launch, in the kernel dialect. It follows queued_jobs.h and tiles.h.
 
-// The flag is a bus away, so one thread asks for its block. The barrier also publishes whatever the
-// block has written to shared memory.
+// One thread asks for its block. The barrier also publishes what the block has written to shared
+// memory.
 TB_FUNCTION bool tb_must_stop(TB_GLOBAL const tb_u32* stop, TB_LOCAL tb_u32* shared) {
   if (tb_thread_index(0) == 0) *shared = stop ? *(TB_GLOBAL const volatile tb_u32*)stop : 0;
   tb_barrier();

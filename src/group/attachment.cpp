@@ -30,14 +30,14 @@ Attachment::Attachment(const Roster& roster, Backend& backend)
     : roster_(roster),
       backend_(prepared(backend, roster.size())),
       ranges_(std::make_shared<RangeTable>(backend)),
-      watchdog_(roster, backend) {}
+      watchdog_(roster, backend, *ranges_) {}
 
 Queue Attachment::queue_on(const std::optional<Stream>& stream) const {
   if (stream && stream->device() != backend_.device()) {
     fail<InvalidArgument>("the stream is on {}, and the tensors are on {}", stream->device().name(),
                           backend_.name());
   }
-  return {&backend_, stream_on(backend_, stream), &watchdog_.control()->stop};
+  return {&backend_, stream_on(backend_, stream), &ranges_->directory()->failed};
 }
 
 Mark Attachment::mark(const Queue& queue, Duration timeout) {

@@ -25,6 +25,8 @@ class QueuedCall : Immovable {
   /// Each rank's copy of the team's scratch memory. It may take steps.
   [[nodiscard]] std::vector<std::byte*> scratch();
 
+  [[nodiscard]] bool is_on_one_device() const noexcept { return side_.collectives.one_device; }
+
   void barrier();
   /// Those that have no bytes, or are already in place, are left out.
   void move(std::vector<Move> moves) const;

@@ -59,7 +59,9 @@ class QueuedReduction {
 
   void fold_own_slice(QueuedCall& queued, Copies destinations, const Copies& sources,
                       std::int64_t bytes) const {
-    const std::int64_t slice = round_up(divide_up(bytes, call_.size()), 256);
+    // One rank can keep a whole device busy, which then need not switch between processes.
+    const int workers = queued.is_on_one_device() ? 1 : call_.size();
+    const std::int64_t slice = round_up(divide_up(bytes, workers), 256);
     const std::int64_t offset = std::min(call_.rank() * slice, bytes);
     for (std::byte*& destination : destinations) destination += offset;
     fold(queued, destinations, sources, offset, std::min(slice, bytes - offset));

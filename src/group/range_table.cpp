@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "base/deadline.hpp"
 #include "base/error.hpp"
 #include "base/settings.hpp"
+#include "device/event.hpp"
 
 namespace tensorbus::group {
 
@@ -21,6 +23,14 @@ RangeTable::RangeTable(Backend& backend)
 void RangeTable::write(void* to, const void* from, std::size_t bytes) const {
   backend_.call(&tb_plugin::copy, to, from, bytes, TB_HOST_TO_DEVICE, stream_.handle());
   backend_.call(&tb_plugin::synchronize_stream, stream_.handle());
+}
+
+void RangeTable::announce_failure(const std::uint32_t& set) const {
+  backend_.call(&tb_plugin::copy, &directory()->failed, &set, sizeof set, TB_HOST_TO_DEVICE,
+                stream_.handle());
+  Event copied(backend_);
+  copied.record(stream_.handle());
+  poll_until(Deadline::after(std::chrono::milliseconds(20)), [&] { return copied.done(); });
 }
 
 std::uint32_t RangeTable::take_index() {

@@ -16,8 +16,9 @@ constexpr std::chrono::milliseconds period{5};
 
 }  // namespace
 
-Watchdog::Watchdog(Roster roster, Backend& backend)
+Watchdog::Watchdog(Roster roster, Backend& backend, const RangeTable& ranges)
     : roster_(std::move(roster)),
+      ranges_(ranges),
       page_(backend, Block::create(os::page_bytes()).map(os::page_bytes()), os::page_bytes()),
       thread_(os::start_thread("tb-watchdog", [this] { run(); })) {}
 
@@ -84,7 +85,7 @@ void Watchdog::look(const Watched& watched) {
   if (const Failure failure = roster_.find_failure(); failure.cause != Cause::none) {
     roster_.keep_first(failure);
     // A stream that is released must find that it is to do nothing.
-    std::atomic_ref(control.stop).store(1);
+    if (std::atomic_ref(control.stop).exchange(1) == 0) ranges_.announce_failure(control.stop);
     for (const auto& semaphores : watched) semaphores->release();
     return limits_.clear();
   }

@@ -7,6 +7,7 @@
 
 #include "base/deadline.hpp"
 #include "device/event.hpp"
+#include "group/range_table.hpp"
 #include "group/semaphores.hpp"
 
 namespace tensorbus::group {
@@ -15,7 +16,7 @@ namespace tensorbus::group {
 /// report and what streams wait for in vain, and after any failure it releases both.
 class Watchdog : Immovable {
  public:
-  Watchdog(Roster roster, Backend& backend);
+  Watchdog(Roster roster, Backend& backend, const RangeTable& ranges);
   ~Watchdog();
 
   /// At its address on the device.
@@ -40,6 +41,7 @@ class Watchdog : Immovable {
   [[nodiscard]] gpu::detail::Control& control_on_host() const noexcept;
 
   Roster roster_;
+  const RangeTable& ranges_;
   HostAccess page_;
   std::mutex mutex_;
   std::condition_variable ending_;

@@ -51,7 +51,7 @@ const LoadedKernel& kernel_for(const Queue& queue, Entry entry) {
   return kernel_named(*queue.backend, entry_names.at(static_cast<std::size_t>(entry)));
 }
 
-/// No more blocks than are resident at once, since each pays for reading the host's memory.
+/// No more blocks than are resident at once, since each first copies its job to shared memory.
 LaunchShape persistent_shape(const Queue& queue, std::uint64_t tiles) {
   const std::uint64_t resident = 4ULL * queue.backend->properties().multiprocessor_count;
   return {.grid = static_cast<std::int64_t>(std::min(tiles, std::max<std::uint64_t>(resident, 1))),

@@ -17,7 +17,7 @@ inline constexpr int most_operands = 64;
 struct Queue {
   Backend* backend = nullptr;
   void* stream = nullptr;
-  /// In the host's memory, at its address on the device. If it is not zero, the work does nothing.
+  /// A word that the device can read. If it is not zero, the work does nothing.
   const std::uint32_t* stop = nullptr;
 };
 

@@ -4,6 +4,9 @@ target_link_libraries(tensorbus_bench_open PRIVATE tensorbus::tensorbus tensorbu
 add_executable(tensorbus_bench_load_module load_module.cpp)
 target_link_libraries(tensorbus_bench_load_module PRIVATE tensorbus::tensorbus tensorbus_warnings)
 
+add_executable(tensorbus_bench_plan plan.cpp)
+target_link_libraries(tensorbus_bench_plan PRIVATE tensorbus_core tensorbus_warnings)
+
 add_executable(tensorbus_bench_messages messages/main.cpp)
 target_include_directories(tensorbus_bench_messages PRIVATE .)
 target_link_libraries(tensorbus_bench_messages PRIVATE tensorbus::tensorbus tensorbus_warnings)

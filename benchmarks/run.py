@@ -20,6 +20,8 @@ CASES = (
     "open_host",
     "load_gpu",
     "publish_host",
+    "reshard_host",
+    "plan",
     "memory_gpu",
     "memory_host",
     "launch_python",

@@ -77,6 +77,7 @@ Json as_json(const Report& report) {
 
 std::string show_box(const Shape& start, const Shape& shape) {
   std::vector<std::string> ranges;
+  ranges.reserve(shape.size());
   for (std::size_t index = 0; index < shape.size(); ++index) {
     ranges.push_back(text("{}:{}", start[index], start[index] + shape[index]));
   }

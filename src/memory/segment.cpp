@@ -214,7 +214,7 @@ std::shared_ptr<std::byte> allocate_memory(Backend& backend, std::int64_t bytes)
 std::shared_ptr<std::byte> allocate_private(Backend& backend, std::int64_t bytes) {
   const bool is_huge = backend.is_host() && bytes >= huge_page;
   const std::int64_t padded = checked_add(bytes, is_huge ? huge_page : 0);
-  const std::shared_ptr<std::byte> memory(
+  std::shared_ptr<std::byte> memory(
       static_cast<std::byte*>(obtain(backend, &tb_plugin::allocate, padded)),
       [&backend](std::byte* address) { backend.release(&tb_plugin::deallocate, address); });
   if (!is_huge) return memory;

@@ -295,6 +295,7 @@ def test_a_plan_is_reused_at_new_addresses_until_any_rank_changes_anything(spawn
     assert capfd.readouterr().err.count("reshard plans") == 2
 
 
+@pytest.mark.full
 def test_ever_new_shapes_leave_memory_and_descriptors_flat(spawn):
     def body(group):
         usage = []

@@ -34,6 +34,12 @@ if(TARGET tensorbus_cuda)
   target_link_libraries(tensorbus_bench_cuda PRIVATE
     tensorbus::tensorbus tensorbus_gpu_compilers tensorbus_warnings ${CMAKE_DL_LIBS})
 
+  add_executable(tensorbus_bench_in_kernel in_kernel.cpp)
+  target_include_directories(tensorbus_bench_in_kernel SYSTEM PRIVATE
+    ${TENSORBUS_CUDA_INCLUDE_DIR})
+  target_link_libraries(tensorbus_bench_in_kernel PRIVATE
+    tensorbus::tensorbus tensorbus_warnings ${CMAKE_DL_LIBS})
+
   add_executable(tensorbus_bench_tokens_cuda tokens_cuda.cpp)
   target_include_directories(tensorbus_bench_tokens_cuda SYSTEM PRIVATE
     ${TENSORBUS_CUDA_INCLUDE_DIR})

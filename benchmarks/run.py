@@ -32,6 +32,7 @@ CASES = (
     "reshard_gpu",
     "softmax_gpu",
     "tokens_gpu",
+    "in_kernel_gpu",
     "messages_cpp",
     "messages_python",
     "idle_reader",

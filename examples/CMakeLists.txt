@@ -6,3 +6,9 @@ if(TARGET MPI::MPI_CXX)
   target_link_libraries(tensorbus_example_symmetric_alltoall PRIVATE
     tensorbus::tensorbus tensorbus_warnings MPI::MPI_CXX)
 endif()
+
+include(${PROJECT_SOURCE_DIR}/cmake/nvcc.cmake)
+if(TENSORBUS_NVCC AND TARGET MPI::MPI_CXX)
+  add_cuda_executable(tensorbus_example_symmetric_alltoall_cuda symmetric_alltoall.cu
+    tensorbus::tensorbus MPI::MPI_CXX)
+endif()

@@ -25,6 +25,8 @@ target_compile_options(tensorbus_tests PRIVATE -O0)
 set_source_files_properties(copy_test.cpp support.cpp PROPERTIES COMPILE_OPTIONS -O1)
 set_source_files_properties(plain_reduction.cpp trials.cpp
   PROPERTIES COMPILE_OPTIONS "-O1;-ffp-contract=off")
+set_source_files_properties(crew.cpp gpu_compiler_test.cpp
+  PROPERTIES COMPILE_DEFINITIONS SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_dependencies(tensorbus_tests tensorbus_sim)
 
 if(TARGET tensorbus_cuda)

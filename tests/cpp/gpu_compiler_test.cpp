@@ -147,8 +147,9 @@ class GpuCompiler : public testing::TestWithParam<Target> {
   }
 
   /// The image, which must come with no warning and be code for the target.
-  [[nodiscard]] std::string image_of(const std::string& source) const {
-    const Outcome outcome = compile(*toolchain, GetParam(), source);
+  [[nodiscard]] std::string image_of(const std::string& source,
+                                     const std::vector<const char*>& options = {}) const {
+    const Outcome outcome = compile(*toolchain, GetParam(), source, options);
     EXPECT_EQ(outcome.status, TB_OK) << last_error();
     EXPECT_EQ(outcome.log, "");
     Elf64_Ehdr header{};
@@ -195,6 +196,13 @@ TEST_P(GpuCompiler, CompilesTheKernelThatSendsAStep) {
 TEST_P(GpuCompiler, CompilesTheKernelsThatGroupsQueue) {
   if (GetParam().is_amd()) GTEST_SKIP() << "HIP has no host access";
   EXPECT_NE(show_parameters(image_of(kernels::queued_source), "tb_queued_change"), "no record");
+}
+
+// It takes seconds for each target, so the full tests ask for it.
+TEST_P(GpuCompiler, DISABLED_CompilesEveryCallOfAKernelOnAGroup) {
+  const std::string image = image_of("#include <group_kernels.cu>",
+                                     {"-I" SOURCE_DIR "/include", "-I" SOURCE_DIR "/tests/cpp"});
+  EXPECT_EQ(show_parameters(image, "barriers"), "(48 1 0 0)(8 2 0 32)");
 }
 
 TEST_P(GpuCompiler, TakesOptionsAndReportsTheUsersLines) {

@@ -61,6 +61,12 @@ def built_example(name, why_absent="the examples are not built"):
     return program
 
 
+def mpirun(ranks):
+    if not shutil.which("mpirun") or "open-mpi" not in run("mpirun", "--version").stdout:
+        pytest.skip("needs Open MPI's mpirun")
+    return ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", str(ranks)]
+
+
 def test_the_cpp_example_shares_a_tensor(bus_dir):
     result = run(built_example("share"))
     assert (result.returncode, result.stdout) == (0, "version 1: the sum of w is 21\n")
@@ -69,10 +75,7 @@ def test_the_cpp_example_shares_a_tensor(bus_dir):
 @pytest.mark.parametrize(("ranks", "elements"), [(2, 256), (4, 40_001)])
 def test_the_all_to_all_example_runs_under_mpirun(bus_dir, ranks, elements):
     program = built_example("symmetric_alltoall", "the examples are not built, or found no MPI")
-    if not shutil.which("mpirun") or "open-mpi" not in run("mpirun", "--version").stdout:
-        pytest.skip("needs Open MPI's mpirun")
-    options = ["--allow-run-as-root", "--oversubscribe", "-np", str(ranks)]
-    result = run("mpirun", *options, program, str(elements))
+    result = run(*mpirun(ranks), program, str(elements))
     assert result.returncode == 0, result.stdout + result.stderr
     assert sorted(result.stdout.splitlines()) == [
         f"rank {rank} received {ranks * elements} elements, 0 of them wrong"

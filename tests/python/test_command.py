@@ -106,6 +106,7 @@ def test_show_gives_tensors_sizes_and_holders(run, bus, checkpoint):
             run("show", "model").stdout,
         )
     assert (shown["reader_pids"], shown["metadata"]) == ([os.getpid()], {"format": "np"})
+    assert [tensor.pop("layout") for tensor in shown["tensors"]] == [None, None]
     assert sorted(shown["tensors"], key=lambda tensor: tensor["name"]) == [
         {"name": "embed", "dtype": "float32", "shape": [2, 256], "device": "cpu", "nbytes": 2048},
         {"name": "scale", "dtype": "int8", "shape": [], "device": "cpu", "nbytes": 1},

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 #include <future>
 #include <iostream>
 #include <stdexcept>
@@ -163,6 +164,8 @@ bool run_rank(const tb::UniqueId& id, int number, int size, int count) {
 }
 
 bool run_threads(int size, int count) {
+  // By default streams share 8 queues, where a rank's work could be stuck behind another's kernel.
+  ::setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   const tb::UniqueId id = tb::unique_id();
   std::vector<std::future<bool>> ranks;
   for (int rank = 0; rank < size; ++rank) {

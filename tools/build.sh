@@ -31,6 +31,7 @@ configure_release() {
 configure_everything() {
   need_toolchain libgtest-dev opencl-c-headers pocl-opencl-icd openmpi-bin libopenmpi-dev
   need_hip
+  need_nvcc
   configure_release -DTENSORBUS_TESTS=ON -DTENSORBUS_BENCHMARKS=ON -DTENSORBUS_WERROR=ON
 }
 

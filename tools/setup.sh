@@ -79,6 +79,13 @@ need_hip() {
     need_packages libamdhip64-dev
 }
 
+# For the example in CUDA C++. The wheels match the runtime's, which is pinned from Python 3.11 on.
+need_nvcc() {
+  ! have nvcc && [[ ! -x /usr/local/cuda/bin/nvcc && $(uname -m) =~ x86_64|aarch64 ]] || return 0
+  python_has 'import sys; sys.exit(sys.version_info < (3, 11))' || return 0
+  need_python nvcc
+}
+
 # What the benchmarks measure beside channels. They report a peer that is absent.
 need_peers() {
   need_packages libzmq3-dev || say "Going on without ZeroMQ"

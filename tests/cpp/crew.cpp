@@ -117,7 +117,9 @@ bool Seat::run(const std::string& kernel, const std::vector<tb::Argument>& argum
 
 Joiner::Joiner(const tb::Bus& bus, tb::Module module, Crew crew, int own_rank)
     : rank(own_rank),
-      patience(crew.is_real() ? 3s : 60s),
+      patience(!crew.is_real()      ? 60s
+               : crew.has_processes ? 10s
+                                    : 3s),
       bus_(bus),
       module_(std::move(module)),
       size_(crew.size) {}

@@ -82,13 +82,18 @@ TB_ACCESSES(64, "l")
 #undef TB_ACCESSES
 #undef TB_LOAD
 
-template <class W> TB_DEVICE W fetch_add(W* word, W value) { return atomicAdd_system(word, value); }
-template <class W> TB_DEVICE W fetch_and(W* word, W value) { return atomicAnd_system(word, value); }
-template <class W> TB_DEVICE W fetch_or(W* word, W value) { return atomicOr_system(word, value); }
-template <class W> TB_DEVICE W fetch_xor(W* word, W value) { return atomicXor_system(word, value); }
-template <class W> TB_DEVICE W swap(W* word, W value) { return atomicExch_system(word, value); }
+/// An atomic that might be on shared memory stalls its thread, even if the result is not yet needed.
+template <class W> TB_DEVICE W* global(W* word) {
+  __builtin_assume(__isGlobal(word));
+  return word;
+}
+template <class W> TB_DEVICE W fetch_add(W* word, W value) { return atomicAdd_system(global(word), value); }
+template <class W> TB_DEVICE W fetch_and(W* word, W value) { return atomicAnd_system(global(word), value); }
+template <class W> TB_DEVICE W fetch_or(W* word, W value) { return atomicOr_system(global(word), value); }
+template <class W> TB_DEVICE W fetch_xor(W* word, W value) { return atomicXor_system(global(word), value); }
+template <class W> TB_DEVICE W swap(W* word, W value) { return atomicExch_system(global(word), value); }
 template <class W> TB_DEVICE W swap_if(W* word, W expected, W desired) {
-  return atomicCAS_system(word, expected, desired);
+  return atomicCAS_system(global(word), expected, desired);
 }
 
 TB_DEVICE float widen_half(u16 bits) {

@@ -1,5 +1,6 @@
 #include "crew.hpp"
 
+#include <dlfcn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -53,6 +54,29 @@ void run_process(const std::filesystem::path& directory, int rank, bool is_kille
   for (int next = 0; (next = std::fgetc(pipe)) != EOF;) output += static_cast<char>(next);
   EXPECT_EQ(::pclose(pipe), is_killed ? SIGKILL : 0) << output;
   EXPECT_EQ(output.find("PASSED  ] 1 test") == std::string::npos, is_killed) << output;
+}
+
+/// These tests are built where there is no cuda.h too.
+template <class... Arguments>
+void call_driver(const char* name, Arguments... arguments) {
+  void* function = ::dlsym(::dlopen("libcuda.so.1", RTLD_NOW), name);
+  const int result = reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
+  if (result != 0) throw std::runtime_error(name + (" gave " + std::to_string(result)));
+}
+
+std::function<void()> capture_on_cuda(const tb::Stream& stream,
+                                      const std::function<void()>& queue) {
+  constexpr int relaxed_mode = 2;
+  void* graph = nullptr;
+  void* executable = nullptr;
+  stream.device().make_current();
+  call_driver("cuStreamBeginCapture_v2", stream.handle(), relaxed_mode);
+  queue();
+  call_driver("cuStreamEndCapture", stream.handle(), &graph);
+  call_driver("cuGraphInstantiateWithFlags", &executable, graph, 0ULL);
+  call_driver("cuGraphUpload", executable, stream.handle());
+  stream.synchronize();
+  return [=] { call_driver("cuGraphLaunch", executable, stream.handle()); };
 }
 
 tb::Tensor wrap(const Bytes& bytes) {
@@ -113,6 +137,15 @@ bool Seat::run(const std::string& kernel, const std::vector<tb::Argument>& argum
   group.barrier({.timeout = 60s});
   launch(kernel, arguments);
   return outcome();
+}
+
+std::function<void()> Seat::capture(const std::string& kernel,
+                                    const std::vector<tb::Argument>& arguments) const {
+  if (device.type() == "cuda") return capture_on_cuda(stream, [&] { launch(kernel, arguments); });
+  EXPECT_EQ(SIM(begin_capture)(device.index(), stream.handle()), TB_OK);
+  launch(kernel, arguments);
+  void* graph = SIM(end_capture)(device.index(), stream.handle());
+  return [=, this] { EXPECT_EQ(SIM(replay)(device.index(), graph, stream.handle()), TB_OK); };
 }
 
 Joiner::Joiner(const tb::Bus& bus, tb::Module module, Crew crew, int own_rank)

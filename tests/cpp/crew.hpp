@@ -39,6 +39,9 @@ class Seat {
   /// Collective: both, once every rank is ready.
   [[nodiscard]] bool run(const std::string& kernel,
                          const std::vector<tb::Argument>& arguments = {}) const;
+  /// Captures a launch in a graph, and gives what queues that graph.
+  [[nodiscard]] std::function<void()> capture(const std::string& kernel,
+                                              const std::vector<tb::Argument>& arguments) const;
 
   tb::Group group;
   int rank;

@@ -308,7 +308,7 @@ std::vector<Words> churned(const std::vector<Words>& before, std::size_t count) 
   return after;
 }
 
-TEST_P(KernelCalls, CollectivesFollowOneAnotherWithinAKernelAndAcrossLaunches) {
+TEST_P(KernelCalls, CollectivesFollowOneAnotherWithinAKernelAndInReplaysOfIt) {
   on_seats([](Seat& seat) {
     constexpr int count = 256;
     const int rounds = GetParam().has_processes ? 7 : 400;
@@ -319,8 +319,11 @@ TEST_P(KernelCalls, CollectivesFollowOneAnotherWithinAKernelAndAcrossLaunches) {
     const auto own = static_cast<std::size_t>(seat.rank);
     const tb::Tensor one = seat.symmetric(bytes_from(all[own])).view(tb::uint32);
     const tb::Tensor other = seat.symmetric(bytes_from(all[own])).view(tb::uint32);
-    for (int launch = 0; launch < 2; ++launch) {
-      ASSERT_TRUE(seat.run("churns", {one, other, count, rounds}));
+    const auto replay = seat.capture("churns", {one, other, count, rounds});
+    for (int launch = 0; launch < 3; ++launch) {
+      seat.group.barrier();
+      launch == 0 ? seat.launch("churns", {one, other, count, rounds}) : replay();
+      ASSERT_TRUE(seat.outcome());
       for (int round = 0; round < rounds; ++round) all = churned(all, count);
       EXPECT_TRUE(same_bytes(seat.read(one), bytes_from(all[own])));
     }

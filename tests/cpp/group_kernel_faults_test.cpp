@@ -107,9 +107,9 @@ void expect_refused(Joiner& joiner, const char* words, const std::map<std::strin
   for (const auto& [name, attempt] : all) {
     SCOPED_TRACE(name);
     const Seat seat = joiner.join();
-    const Buffers buffers{seat.symmetric(untouched),
-                          seat.group.register_buffer(seat.local(untouched)),
-                          seat.symmetric(random_bytes(256)), seat.local(untouched)};
+    const Buffers buffers{
+        seat.symmetric(untouched), seat.group.register_buffer(seat.local(untouched)),
+        seat.group.register_buffer(seat.local(random_bytes(256))), seat.local(untouched)};
     EXPECT_FALSE(attempt(seat, buffers));
     await_failure(seat);
     EXPECT_ERROR(tb::InvalidArgument, words, seat.group.check());
@@ -132,7 +132,7 @@ TEST_P(KernelFaults, RanksThatDisagreeAllFailAndWriteNothing) {
       ATTEMPT("call", seat.rank == 0 ? "exchanges" : "gathers", {in.to, in.from, 16}),
       ATTEMPT("count", "exchanges", {in.to, in.from, 16 + seat.rank}),
       ATTEMPT("offset", "exchanges", {at(in.to, 16 * seat.rank), in.from, 16}),
-      ATTEMPT("buffer", "exchanges", {seat.rank == 0 ? in.to : in.twin, in.from, 16}),
+      ATTEMPT("buffer", "exchanges", {seat.rank == 0 ? in.from : in.twin, in.local, 16}),
       ATTEMPT("root", "broadcasts", {in.to, 16, seat.rank}),
       ATTEMPT("type", seat.rank == 0 ? "reduce_uint32" : "reduce_float32", {in.to, in.from, 4, 0}),
       ATTEMPT("op", "reduce_float32", {in.to, in.from, 4, seat.rank}),

@@ -4,7 +4,7 @@
 #include <tensorbus/layout.hpp>
 
 #include "layout/box_list.hpp"
-#include "layout/window.hpp"
+#include "tensor/pieces.hpp"
 
 namespace tensorbus::resharding {
 namespace {
@@ -28,13 +28,6 @@ void erase_dimension(Geometry& geometry, std::size_t index) {
 }
 
 }  // namespace
-
-Region box_of(const Region& local, const Shape& start, const Shape& shape) {
-  Window window = window_of(local.geometry, start, shape);
-  Region box{local.start, std::move(window.geometry)};
-  box.start.offset += window.offset;
-  return box;
-}
 
 void Move::check() const {
   for (const Region& source : std::span(regions).subspan(1)) {

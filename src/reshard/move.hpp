@@ -25,6 +25,4 @@ struct Move {
   [[nodiscard]] std::vector<Move> range(std::int64_t first, std::int64_t last) const;
 };
 
-[[nodiscard]] Region box_of(const Region& local, const Shape& start, const Shape& shape);
-
 }  // namespace tensorbus::resharding

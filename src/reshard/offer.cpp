@@ -46,8 +46,9 @@ Address Lender::expose(Team& team, const Item& item) {
   if (view == nullptr || view->geometry.size() == 0 || item.source->layout == *item.layout) {
     return {};
   }
-  if (const group::Found found = team.world().regions().find(*view)) {
-    if (!all_have_copies(team, *found.region)) return {};
+  if (view->storage->backend->is_host()) {
+    const group::Found found = team.world().regions().find(*view);
+    if (!found || !all_have_copies(team, *found.region)) return {};
     return {Access::symmetric, found->id, view->data - found->own};
   }
   const auto loan = may_export(*view->storage) ? lend(*view) : std::nullopt;

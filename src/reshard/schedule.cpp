@@ -7,6 +7,7 @@
 #include "layout/planner.hpp"
 #include "memory/identity_element.hpp"
 #include "memory/vectors.hpp"
+#include "tensor/pieces.hpp"
 
 namespace tensorbus::resharding {
 namespace {

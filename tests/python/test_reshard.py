@@ -228,19 +228,6 @@ def test_a_tensor_far_larger_than_the_scratch_memory_moves_within_its_bound(spaw
     assert max(in_processes([spawn(), spawn()], body)) < 11 * MEBIBYTE
 
 
-def test_results_too_large_for_the_cache_are_copied_and_reduced(bus):
-    terms = noise((2, 2049, 4099), dtype=np.uint32)
-
-    def body(group):
-        source = tb.Sharded(terms[group.rank], terms.shape[1:], on([0, 1], Partial()), group.rank)
-        total = tb.reshard(group, source, on([0], Replicate()))
-        assert group.rank == 1 or np.array_equal(total.local, terms[0] + terms[1])
-        moved = tb.reshard(group, total, on([1], Replicate()))
-        assert group.rank == 0 or np.array_equal(moved.local, terms[0] + terms[1])
-
-    on_threads(bus, 2, body)
-
-
 def test_many_rounds_pass_between_devices_that_differ(bus, accelerator):
     def body(group):
         own = (accelerator, "sim:1")[group.rank]

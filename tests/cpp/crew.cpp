@@ -39,7 +39,10 @@ std::string with_headers_in_place(const std::string& path, std::set<std::string>
 
 tb::Module compile_kernels(tb::Device device) {
   std::set<std::string> seen;
-  return device.compile(with_headers_in_place("tests/cpp/group_kernels.cu", seen));
+  tb::CompileOptions options;
+  // On all cores, because on one it takes ten seconds.
+  if (device.type() == "cuda") options.options = {"--split-compile=0"};
+  return device.compile(with_headers_in_place("tests/cpp/group_kernels.cu", seen), options);
 }
 
 void run_process(const std::filesystem::path& directory, int rank, bool is_killed) {

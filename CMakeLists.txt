@@ -4,6 +4,7 @@ project(tensorbus VERSION 0.1.0 LANGUAGES C CXX)
 option(TENSORBUS_PYTHON "Build the Python package" OFF)
 option(TENSORBUS_TESTS "Build the tests" OFF)
 option(TENSORBUS_BENCHMARKS "Build the benchmarks and examples" OFF)
+option(TENSORBUS_PRECOMPILE "Precompile the headers of other libraries" OFF)
 option(TENSORBUS_WERROR "Treat warnings as errors" OFF)
 set(TENSORBUS_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
 

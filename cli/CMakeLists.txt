@@ -7,6 +7,7 @@ target_link_libraries(tensorbus_command PRIVATE
   CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
 # Nothing here is hot, and optimising CLI11 and the JSON library doubles the time to build them.
 target_compile_options(tensorbus_command PRIVATE $<$<CONFIG:Release>:-O1>)
+precompile_headers(tensorbus_command <fmt/format.h>)
 
 file(RELATIVE_PATH library_from_command
   ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

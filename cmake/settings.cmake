@@ -35,3 +35,14 @@ if(TENSORBUS_SANITIZE)
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TENSORBUS_SANITIZE})
 endif()
+
+# Most of a source's time goes on the standard headers. Those that follow the target are added.
+function(precompile_headers target)
+  if(NOT TENSORBUS_PRECOMPILE)
+    return()
+  endif()
+  set(standard algorithm array atomic chrono cmath filesystem functional map memory mutex optional
+    set span string thread variant vector)
+  list(TRANSFORM standard REPLACE "(.+)" "<\\1>")
+  target_precompile_headers(${target} PRIVATE ${ARGN} ${standard})
+endfunction()

@@ -13,6 +13,7 @@ nanobind_add_module(tensorbus_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/module.cpp bindings/step.cpp bindings/tensor.cpp bindings/tokens.cpp
   bindings/token_queue.cpp bindings/torch.cpp)
 target_link_libraries(tensorbus_python PRIVATE tensorbus::tensorbus tensorbus_warnings)
+precompile_headers(tensorbus_python <nanobind/nanobind.h>)
 set_target_properties(tensorbus_python PROPERTIES
   OUTPUT_NAME _core
   LIBRARY_OUTPUT_DIRECTORY ${package_dir}

@@ -37,6 +37,8 @@ target_compile_definitions(tensorbus_core PRIVATE TENSORBUS_VERSION="${PROJECT_V
 target_link_libraries(tensorbus_core
   PUBLIC fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE nlohmann_json::nlohmann_json tensorbus_native tensorbus_warnings)
+precompile_headers(tensorbus_core <fmt/format.h>)
+set_property(SOURCE memory/vectors_baseline.cpp ${wide_vectors} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")
 add_library(tensorbus SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)

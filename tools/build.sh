@@ -5,13 +5,16 @@ export PYTHONPATH=$root/build/python${PYTHONPATH:+:$PYTHONPATH}
 
 # Lets ccache serve another clone too.
 export CCACHE_BASEDIR=${CCACHE_BASEDIR-$root}
+# Lets it serve sources that use a precompiled header.
+export CCACHE_SLOPPINESS=${CCACHE_SLOPPINESS-pch_defines,time_macros}
 
 # configure FOLDER [CMAKE OPTIONS]
 configure() {
   local folder=$root/$1 choices=()
   shift
-  # Only a new folder gets these: a change of either would rebuild everything.
+  # Only a new folder gets these: a change of any would rebuild everything.
   if [[ ! -e $folder/CMakeCache.txt ]]; then
+    choices+=(-DTENSORBUS_PRECOMPILE=ON)
     if have ninja; then choices+=(-G Ninja); fi
     if have ccache; then choices+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
   fi

@@ -22,7 +22,7 @@ TIDY = ["clang-tidy", "--quiet", "--extra-arg=-w", "--extra-arg=-Wno-unknown-war
 class Unit:
     path: Path
     directory: str
-    # With no output file.
+    # With no output file, and no precompiled header, which only its own compiler can read.
     command: list[str]
 
 
@@ -32,8 +32,8 @@ def read_units(build: Path) -> dict[Path, Unit]:
         path = Path(entry["file"]).resolve()
         if any(path.is_relative_to(ROOT / folder) for folder in FOLDERS):
             command = shlex.split(entry["command"])
-            output = command.index("-o")
-            del command[output : output + 2]
+            for option in {"-o", "-include"}.intersection(command):
+                del command[command.index(option) : command.index(option) + 2]
             units[path] = Unit(path, entry["directory"], command)
     return units
 
@@ -54,12 +54,14 @@ def fingerprint(unit: Unit, version: bytes) -> str:
     return digest.hexdigest()
 
 
-def check(unit: Unit, build: Path, version: bytes) -> str:
+def check(unit: Unit, version: bytes) -> str:
     """Returns "unchanged", "passed" or "failed"."""
     stamp = CACHE / fingerprint(unit, version)
     if stamp.exists():
         return "unchanged"
-    result = subprocess.run([*TIDY, "-p", build, unit.path], capture_output=True, text=True)
+    options = [word for word in unit.command[1:] if Path(word).resolve() != unit.path]
+    command = [*TIDY, str(unit.path), "--", *options]
+    result = subprocess.run(command, cwd=unit.directory, capture_output=True, text=True)
     if result.returncode != 0:
         print(f"{unit.path.relative_to(ROOT)}:\n{result.stdout}{result.stderr}", flush=True)
         return "failed"
@@ -81,7 +83,7 @@ def main() -> int:
     CACHE.mkdir(parents=True, exist_ok=True)
     version = output_of(["clang-tidy", "--version"])
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        verdicts = list(pool.map(lambda path: check(units[path], arguments.build, version), paths))
+        verdicts = list(pool.map(lambda path: check(units[path], version), paths))
     counts = (f"{verdicts.count(kind)} files {kind}" for kind in ("passed", "unchanged", "failed"))
     print("clang-tidy:", ", ".join(counts))
     return 1 if "failed" in verdicts else 0

@@ -27,6 +27,9 @@ set_source_files_properties(plain_reduction.cpp trials.cpp
   PROPERTIES COMPILE_OPTIONS "-O1;-ffp-contract=off")
 set_source_files_properties(crew.cpp gpu_compiler_test.cpp
   PROPERTIES COMPILE_DEFINITIONS SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+precompile_headers(tensorbus_tests <gtest/gtest.h> <fmt/format.h> <future> <random>)
+set_source_files_properties(copy_test.cpp support.cpp plain_reduction.cpp trials.cpp
+  PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 add_dependencies(tensorbus_tests tensorbus_sim)
 
 if(TARGET tensorbus_cuda)

@@ -28,6 +28,7 @@ foreach(file IN LISTS package_files)
   file(CREATE_LINK ${file} ${package_dir}/${name} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package_dir}/bin SYMBOLIC)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${package_dir}/include SYMBOLIC)
 
 nanobind_add_stub(tensorbus_python_stub
   MODULE tensorbus._core

@@ -37,9 +37,18 @@ Number number_for(const Tensor& tensor, Any value, const char* what) {
 }
 
 struct NamedContext {
+  NamedContext(Context held, std::string group_name)
+      : context(std::move(held)), name(std::move(group_name)) {}
+  NamedContext(NamedContext&&) = default;
+  /// The last handle leaves the group, which waits for device work that other threads may hold up.
+  ~NamedContext() {
+    const WithoutGil released;
+    const Context last = std::move(context);
+  }
+
   template <class Prepare>
-  auto run(const char* operation, Prepare prepare) const {
-    return Errand{operation, name}.run(prepare);
+  auto run(const char* operation, Any stream, Prepare prepare) const {
+    return Errand{operation, name, stream}.run(prepare);
   }
 
   Context context;
@@ -47,27 +56,24 @@ struct NamedContext {
 };
 
 void put(const NamedContext& self, Any dst, Any src, Any rank, bool blocking, Any stream) {
-  self.run("put", [&](Operands& in) {
-    Operands::refuse_stream(stream);
+  self.run("put", stream, [&](Operands& in) {
     return [&, to = in.write(dst), from = in.read(src), peer = Operands::rank(rank)] {
-      self.context.put(to, from, peer, {blocking});
+      self.context.put(to, from, peer, in.on_stream(TransferOptions{blocking}));
     };
   });
 }
 
 void get(const NamedContext& self, Any dst, Any src, Any rank, bool blocking, Any stream) {
-  self.run("get", [&](Operands& in) {
-    Operands::refuse_stream(stream);
+  self.run("get", stream, [&](Operands& in) {
     return [&, to = in.write(dst), from = in.read(src), peer = Operands::rank(rank)] {
-      self.context.get(to, from, peer, {blocking});
+      self.context.get(to, from, peer, in.on_stream(TransferOptions{blocking}));
     };
   });
 }
 
 void put_signal(const NamedContext& self, Any dst, Any src, Any signal, Any value, Any rank,
                 std::pair<bool, bool> add_and_blocking, Any stream) {
-  self.run("put_signal", [&](Operands& in) {
-    Operands::refuse_stream(stream);
+  self.run("put_signal", stream, [&](Operands& in) {
     Tensor word = in.write(signal, "signal");
     const auto bits =
         word.dtype() == uint64
@@ -76,41 +82,49 @@ void put_signal(const NamedContext& self, Any dst, Any src, Any signal, Any valu
     return [&, to = in.write(dst), from = in.read(src), word = std::move(word), bits,
             peer = Operands::rank(rank)] {
       const auto [add, blocking] = add_and_blocking;
-      self.context.put_signal(to, from, word, bits, peer, {add, blocking});
+      self.context.put_signal(to, from, word, bits, peer,
+                              in.on_stream(SignalOptions{add, blocking}));
     };
   });
 }
 
-Number atomic(const NamedContext& self, Any target, Any op, Any value, Any rank) {
-  return self.run("atomic", [&](Operands& in) {
+Number atomic(const NamedContext& self, Any target, Any op, Any value, Any rank, Any stream) {
+  return self.run("atomic", stream, [&](Operands& in) {
     const Tensor word = in.write(target, "target");
     return [&, word, how = AtomicOp{Operands::choice(op, "op", atomic_ops)},
             operand = number_for(word, value, "value"), peer = Operands::rank(rank)] {
       return std::visit(
-          [&]<class T>(T typed) { return Number(self.context.atomic<T>(word, how, typed, peer)); },
+          [&]<class T>(T typed) {
+            return Number(self.context.atomic<T>(word, how, typed, peer, in.on_stream()));
+          },
           operand);
     };
   });
 }
 
-Number atomic_load(const NamedContext& self, Any target, Any rank) {
-  return self.run("atomic_load", [&](Operands& in) {
+Number atomic_load(const NamedContext& self, Any target, Any rank, Any stream) {
+  return self.run("atomic_load", stream, [&](Operands& in) {
     const Tensor word = in.read(target, "target");
     return [&, word, zero = number_for(word, nb::int_(0), "0"), peer = Operands::rank(rank)] {
-      return std::visit([&]<class T>(T) { return Number(self.context.atomic_load<T>(word, peer)); },
-                        zero);
+      return std::visit(
+          [&]<class T>(T) {
+            return Number(self.context.atomic_load<T>(word, peer, in.on_stream()));
+          },
+          zero);
     };
   });
 }
 
-Number compare_exchange(const NamedContext& self, Any target, Any expected, Any desired, Any rank) {
-  return self.run("compare_exchange", [&](Operands& in) {
+Number compare_exchange(const NamedContext& self, Any target, Any expected, Any desired, Any rank,
+                        Any stream) {
+  return self.run("compare_exchange", stream, [&](Operands& in) {
     const Tensor word = in.write(target, "target");
     return [&, word, before = number_for(word, expected, "expected"),
             after = number_for(word, desired, "desired"), peer = Operands::rank(rank)] {
       return std::visit(
           [&]<class T>(T typed) {
-            return Number(self.context.compare_exchange<T>(word, typed, std::get<T>(after), peer));
+            return Number(self.context.compare_exchange<T>(word, typed, std::get<T>(after), peer,
+                                                           in.on_stream()));
           },
           before);
     };
@@ -120,15 +134,17 @@ Number compare_exchange(const NamedContext& self, Any target, Any expected, Any 
 /// Returns what look(signals, compare, value, options) does, with a value of the signals' type.
 template <class Look>
 auto watch(const char* operation, Look look) {
-  return [=](const Group& self, Any signals, Any compare, Any value, Any source, Any timeout) {
-    return Errand{operation, self.name()}.run([&](Operands& in) {
+  return [=](const Group& self, Any signals, Any compare, Any value, Any source, Any timeout,
+             Any stream) {
+    return Errand{operation, self.name(), stream}.run([&](Operands& in) {
       const Tensor words = in.read(signals, "signal");
       WaitOptions options{.timeout = read_timeout(timeout)};
       if (!source.is_none()) options.source = Operands::rank(source, "source");
       return [&, words, options, how = Compare{Operands::choice(compare, "compare", comparisons)},
               operand = number_for(words, value, "value")] {
-        return std::visit([&](auto typed) { return look(self, words, how, typed, options); },
-                          operand);
+        return std::visit(
+            [&](auto typed) { return look(self, words, how, typed, in.on_stream(options)); },
+            operand);
       };
     });
   };
@@ -137,7 +153,7 @@ auto watch(const char* operation, Look look) {
 template <class Look>
 void bind_watch(nb::class_<Group>& group, const char* name, Look look) {
   group.def(name, watch(name, look), "signals"_a.none(), "compare"_a.none(), "value"_a.none(),
-            "source"_a.none(), "timeout"_a.none());
+            "source"_a.none(), "timeout"_a.none(), "stream"_a.none());
 }
 
 void bind_signals(nb::class_<Group>& group) {
@@ -153,7 +169,9 @@ void bind_signals(nb::class_<Group>& group) {
              });
   bind_watch(group, "test",
              []<class T>(const Group& self, const Tensor& signals, Compare compare, T value,
-                         const WaitOptions&) { return self.test<T>(signals, compare, value); });
+                         const WaitOptions& options) {
+               return self.test<T>(signals, compare, value, {options.stream});
+             });
 }
 
 }  // namespace
@@ -167,10 +185,11 @@ void bind_contexts(nb::module_& module, nb::class_<Group>& group) {
            "stream"_a.none())
       .def("put_signal", &put_signal, "dst"_a.none(), "src"_a.none(), "signal"_a.none(),
            "value"_a.none(), "rank"_a.none(), "add_and_blocking"_a, "stream"_a.none())
-      .def("atomic", &atomic, "target"_a.none(), "op"_a.none(), "value"_a.none(), "rank"_a.none())
-      .def("atomic_load", &atomic_load, "target"_a.none(), "rank"_a.none())
+      .def("atomic", &atomic, "target"_a.none(), "op"_a.none(), "value"_a.none(), "rank"_a.none(),
+           "stream"_a.none())
+      .def("atomic_load", &atomic_load, "target"_a.none(), "rank"_a.none(), "stream"_a.none())
       .def("compare_exchange", &compare_exchange, "target"_a.none(), "expected"_a.none(),
-           "desired"_a.none(), "rank"_a.none())
+           "desired"_a.none(), "rank"_a.none(), "stream"_a.none())
       .def(
           "fence", [](const NamedContext& self) { self.context.fence(); }, Blocking())
       .def("quiet", [](const NamedContext& self) { self.context.quiet(); }, Blocking());

@@ -12,16 +12,8 @@ namespace {
 
 using Any = nb::handle;
 
-template <class Prepare>
-void run(const Errand& errand, Any stream, Prepare prepare) {
-  errand.run([&](Operands& in) {
-    Operands::refuse_stream(stream);
-    return prepare(in);
-  });
-}
-
-Errand collective(const char* operation, const Group& group) {
-  return {operation, group.name(), &group};
+Errand collective(const char* operation, const Group& group, Any stream) {
+  return {operation, group.name(), stream, &group};
 }
 
 CallOptions within(Any timeout) { return {.timeout = read_timeout(timeout)}; }
@@ -30,18 +22,18 @@ ReduceOptions reduction(Any op, Any timeout) {
   return {parse_reduce_op(Operands::text(op, "op")), read_timeout(timeout)};
 }
 
-void barrier(const Group& self, Any timeout) {
-  collective("barrier", self).run([&](Operands&) {
-    return [&, options = within(timeout)] { self.barrier(options); };
+void barrier(const Group& self, Any timeout, Any stream) {
+  collective("barrier", self, stream).run([&](Operands& in) {
+    return [&, options = within(timeout)] { self.barrier(in.on_stream(options)); };
   });
 }
 
 void broadcast(const Group& self, Any tensor, Any root, Any timeout, Any stream) {
-  run(collective("broadcast", self), stream, [&](Operands& in) {
+  collective("broadcast", self, stream).run([&](Operands& in) {
     const int from = Operands::rank(root, "root");
     return [&, from, options = within(timeout),
             data = from == self.rank() ? in.read(tensor, "tensor") : in.write(tensor, "tensor")] {
-      self.broadcast(data, from, options);
+      self.broadcast(data, from, in.on_stream(options));
     };
   });
 }
@@ -55,43 +47,45 @@ std::pair<Tensor, Tensor> ends_of(Operands& in, Any tensor, Any out, bool writes
 }
 
 void all_reduce(const Group& self, Any tensor, Any op, Any out, Any timeout, Any stream) {
-  run(collective("all_reduce", self), stream, [&](Operands& in) {
+  collective("all_reduce", self, stream).run([&](Operands& in) {
     return [&, ends = ends_of(in, tensor, out, true), options = reduction(op, timeout)] {
-      self.all_reduce(ends.first, ends.second, options);
+      self.all_reduce(ends.first, ends.second, in.on_stream(options));
     };
   });
 }
 
 void reduce(const Group& self, Any tensor, Any root, Any op, Any out, Any timeout, Any stream) {
-  run(collective("reduce", self), stream, [&](Operands& in) {
+  collective("reduce", self, stream).run([&](Operands& in) {
     const int to = Operands::rank(root, "root");
-    return
-        [&, to, ends = ends_of(in, tensor, out, to == self.rank()),
-         options = reduction(op, timeout)] { self.reduce(ends.first, ends.second, to, options); };
+    return [&, to, ends = ends_of(in, tensor, out, to == self.rank()),
+            options = reduction(op, timeout)] {
+      self.reduce(ends.first, ends.second, to, in.on_stream(options));
+    };
   });
 }
 
 void reduce_scatter(const Group& self, Any dst, Any src, Any op, Any timeout, Any stream) {
-  run(collective("reduce_scatter", self), stream, [&](Operands& in) {
+  collective("reduce_scatter", self, stream).run([&](Operands& in) {
     return [&, to = in.write(dst), from = in.read(src), options = reduction(op, timeout)] {
-      self.reduce_scatter(to, from, options);
+      self.reduce_scatter(to, from, in.on_stream(options));
     };
   });
 }
 
 void all_gather(const Group& self, Any dst, Any src, Any counts, Any timeout, Any stream) {
-  run(collective("all_gather", self), stream, [&](Operands& in) {
+  collective("all_gather", self, stream).run([&](Operands& in) {
     const bool even = counts.is_none();
     return [&, even, to = in.write(dst), from = in.read(src), options = within(timeout),
             each = even ? Shape() : Operands::counts(counts, "counts")] {
-      even ? self.all_gather(to, from, options) : self.all_gather(to, from, each, options);
+      even ? self.all_gather(to, from, in.on_stream(options))
+           : self.all_gather(to, from, each, in.on_stream(options));
     };
   });
 }
 
 void all_to_all(const Group& self, Any dst, Any src, Any receive_counts, Any send_counts,
                 Any timeout, Any stream) {
-  run(collective("all_to_all", self), stream, [&](Operands& in) {
+  collective("all_to_all", self, stream).run([&](Operands& in) {
     const bool even = receive_counts.is_none();
     if (even != send_counts.is_none()) {
       throw InvalidArgument("give both receive_counts and send_counts, or neither");
@@ -99,34 +93,36 @@ void all_to_all(const Group& self, Any dst, Any src, Any receive_counts, Any sen
     return [&, even, to = in.write(dst), from = in.read(src), options = within(timeout),
             received = even ? Shape() : Operands::counts(receive_counts, "receive_counts"),
             sent = even ? Shape() : Operands::counts(send_counts, "send_counts")] {
-      even ? self.all_to_all(to, from, options)
-           : self.all_to_all(to, from, received, sent, options);
+      even ? self.all_to_all(to, from, in.on_stream(options))
+           : self.all_to_all(to, from, received, sent, in.on_stream(options));
     };
   });
 }
 
 void send(const Group& self, Any src, Any rank, Any timeout, Any stream) {
-  run({"send", self.name()}, stream, [&](Operands& in) {
+  Errand{"send", self.name(), stream}.run([&](Operands& in) {
     return [&, from = in.read(src), peer = Operands::rank(rank), options = within(timeout)] {
-      self.send(from, peer, options);
+      self.send(from, peer, in.on_stream(options));
     };
   });
 }
 
 void receive(const Group& self, Any dst, Any rank, Any timeout, Any stream) {
-  run({"receive", self.name()}, stream, [&](Operands& in) {
+  Errand{"receive", self.name(), stream}.run([&](Operands& in) {
     return [&, to = in.write(dst), peer = Operands::rank(rank), options = within(timeout)] {
-      self.receive(to, peer, options);
+      self.receive(to, peer, in.on_stream(options));
     };
   });
 }
 
 void send_receive(const Group& self, Any src, Any to_rank, Any dst, Any from_rank, Any timeout,
                   Any stream) {
-  run({"send_receive", self.name()}, stream, [&](Operands& in) {
-    return [&, from = in.read(src), receiver = Operands::rank(to_rank, "to_rank"),
-            to = in.write(dst), sender = Operands::rank(from_rank, "from_rank"),
-            options = within(timeout)] { self.send_receive(from, receiver, to, sender, options); };
+  Errand{"send_receive", self.name(), stream}.run([&](Operands& in) {
+    return
+        [&, from = in.read(src), receiver = Operands::rank(to_rank, "to_rank"), to = in.write(dst),
+         sender = Operands::rank(from_rank, "from_rank"), options = within(timeout)] {
+          self.send_receive(from, receiver, to, sender, in.on_stream(options));
+        };
   });
 }
 
@@ -137,7 +133,7 @@ void bind_transfers(nb::class_<Group>& group) {
   const auto op = "op"_a.none();
   const auto timeout = "timeout"_a.none();
   const auto stream = "stream"_a.none();
-  group.def("barrier", &barrier, timeout)
+  group.def("barrier", &barrier, timeout, stream)
       .def("broadcast", &broadcast, tensor, "root"_a.none(), timeout, stream)
       .def("all_reduce", &all_reduce, tensor, op, "out"_a.none(), timeout, stream)
       .def("reduce", &reduce, tensor, "root"_a.none(), op, "out"_a.none(), timeout, stream)
@@ -161,6 +157,13 @@ Tensor register_buffer(const Group& self, const Tensor& buffer, std::optional<in
   return self.register_buffer(buffer, {descriptor, options.timeout});
 }
 
+nb::bytes kernel_handle(const Group& self, Device device, double wait_limit,
+                        const CallOptions& options) {
+  const gpu::Team team = without_gil(
+      [&] { return self.kernel_handle(device, {Duration(wait_limit), options.timeout}); });
+  return nb::bytes(&team, sizeof team);
+}
+
 void bind_memory_and_teams(nb::class_<Group>& group) {
   group
       .def("empty", &allocate, "shape"_a, "dtype"_a, "device"_a, "alignment"_a, "options"_a,
@@ -169,6 +172,7 @@ void bind_memory_and_teams(nb::class_<Group>& group) {
       .def("register_buffer", &register_buffer, "buffer"_a, "descriptor"_a.none(), "options"_a,
            Blocking())
       .def("unregister_buffer", &Group::unregister_buffer, "alias"_a, "options"_a, Blocking())
+      .def("kernel_handle", &kernel_handle, "device"_a, "wait_limit"_a, "options"_a)
       .def("peer", &Group::peer, "tensor"_a, "rank"_a)
       .def("is_symmetric", &Group::is_symmetric, "tensor"_a)
       .def("split_strided", &Group::split_strided, "start"_a, "stride"_a, "size"_a, "options"_a,

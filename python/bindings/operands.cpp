@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "arguments.hpp"
-
 namespace nb = nanobind;
 
 namespace tensorbus::python {
@@ -12,6 +10,7 @@ namespace {
 struct Helpers {
   nb::handle module = nb::module_::import_("tensorbus._operands").release();
   nb::handle tensor_class = nb::getattr(module, "Tensor").release();
+  nb::handle stream_class = nb::getattr(module, "Stream").release();
   nb::handle access_to = nb::getattr(module, "access_to").release();
 };
 
@@ -32,15 +31,22 @@ nb::object current_error() try { throw; } catch (const nb::python_error& error) 
 
 }  // namespace
 
+Operands::Operands(nb::handle stream)
+    : stream_argument_(stream), reader_(helpers().tensor_class, helpers().access_to) {}
+
 Tensor Operands::read(nb::handle object, const char* role) { return take(object, role, false); }
 Tensor Operands::write(nb::handle object, const char* role) { return take(object, role, true); }
 
 Tensor Operands::take(nb::handle object, const char* role, bool writes) {
-  const Helpers& python = helpers();
   std::optional<Tensor> tensor = arrays_.at(arrays_used_++).read_array(object, writes);
-  if (!tensor) tensor = ArgumentReader(python.tensor_class, python.access_to).read_tensor(object);
-  if (tensor && tensor->device().is_host()) return *std::move(tensor);
-  return nb::cast<Tensor>(python.module.attr("tensor")(object, role, writes));
+  if (!tensor) tensor = reader_.read_tensor(object);
+  if (!tensor) {
+    const nb::tuple taken(helpers().module.attr("take")(object, role, writes, stream_argument_));
+    tensor = nb::cast<Tensor>(taken[0]);
+    if (!stream_) stream_ = nb::cast<std::optional<Stream>>(taken[1]);
+  }
+  if (!accelerator_ && !tensor->device().is_host()) accelerator_ = tensor->device();
+  return *std::move(tensor);
 }
 
 nb::object Operands::convert_number(nb::handle value, DType dtype, const char* what) {
@@ -69,10 +75,14 @@ std::uint8_t Operands::choice(nb::handle value, const char* what,
   return static_cast<std::uint8_t>(found - choices.begin());
 }
 
-void Operands::refuse_stream(nb::handle stream) {
-  if (stream.is_none()) return;
-  throw Unsupported(
-      "groups work on the host and follow no stream; synchronise it, and leave stream= out");
+void Operands::choose_stream() {
+  if (stream_argument_.is_none()) {
+    if (reader_.stream()) stream_ = reader_.stream();
+  } else if (stream_argument_.type().is(helpers().stream_class)) {
+    stream_ = nb::cast<Stream>(stream_argument_.attr("_native"));
+  } else {
+    stream_ = nb::cast<Stream>(helpers().module.attr("stream_on")(stream_argument_, accelerator_));
+  }
 }
 
 void Errand::explain_current_error() const {

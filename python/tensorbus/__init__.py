@@ -30,7 +30,7 @@ from ._errors import (
 )
 from ._functions import as_tensor, copy, empty, fill_bytes, from_blob
 from ._group import Group, init, unique_id
-from ._kernel import Kernel, Module
+from ._kernel import Kernel, Module, include_directory
 from ._layout import Box, Layout, Mesh
 from ._listing import ChannelStatus, Description, Listing, ReaderStatus, TensorInfo
 from ._placements import Partial, Replicate, Shard
@@ -103,6 +103,7 @@ __all__ = [
     "fastdeploy",
     "fill_bytes",
     "from_blob",
+    "include_directory",
     "init",
     "plan",
     "plugins",

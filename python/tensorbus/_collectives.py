@@ -27,9 +27,12 @@ class Collectives:
 
     _native: _core.Group
 
-    def barrier(self, *, timeout: float | None = None) -> None:
-        """Waits for all ranks. It also completes the default context's operations."""
-        self._native.barrier(timeout)
+    def barrier(self, *, timeout: float | None = None, stream: object = None) -> None:
+        """Waits for all ranks. It also completes the default context's operations.
+
+        With a device's stream, it is that stream which waits for the other ranks' streams.
+        """
+        self._native.barrier(timeout, stream)
 
     def broadcast(
         self, tensor: object, root: int = 0, *, timeout: float | None = None, stream: object = None

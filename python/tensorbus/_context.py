@@ -15,6 +15,8 @@ class Context:
 
     A remote tensor is named by this rank's own copy of it, or by any view of that. Any thread may
     use a Context. Get one from `Group.context`; a Group is also its own default context.
+
+    On a device, transfers are only queued on `stream`. Atomics follow that stream, and wait for it.
     """
 
     def __init__(self, native: _core.Context) -> None:
@@ -55,19 +57,21 @@ class Context:
         """
         self._context.put_signal(dst, src, signal, value, rank, (bool(add), bool(blocking)), stream)
 
-    def atomic(self, target: object, op: AtomicOp, value: float, rank: int) -> int | float:
+    def atomic(
+        self, target: object, op: AtomicOp, value: float, rank: int, *, stream: object = None
+    ) -> int | float:
         """Updates one symmetric element of 32 or 64 bits, and returns its earlier value."""
-        return self._context.atomic(target, op, value, rank)
+        return self._context.atomic(target, op, value, rank, stream)
 
-    def atomic_load(self, target: object, rank: int) -> int | float:
+    def atomic_load(self, target: object, rank: int, *, stream: object = None) -> int | float:
         """Reads one symmetric element. All atomics are sequentially consistent."""
-        return self._context.atomic_load(target, rank)
+        return self._context.atomic_load(target, rank, stream)
 
     def compare_exchange(
-        self, target: object, expected: float, desired: float, rank: int
+        self, target: object, expected: float, desired: float, rank: int, *, stream: object = None
     ) -> int | float:
         """Stores `desired` if the element has the bits of `expected`. Returns its earlier value."""
-        return self._context.compare_exchange(target, expected, desired, rank)
+        return self._context.compare_exchange(target, expected, desired, rank, stream)
 
     def fence(self) -> None:
         """A rank sees this context's earlier writes to it before its later ones."""

@@ -22,15 +22,19 @@ class Group(Collectives, Context):
     one's arguments are wrong, all raise, nothing is written, and the group can go on. A death, an
     abort or a collective's timeout fails the group and all its teams, for good.
 
-    A tensor is any DLPack or buffer object on the host. Groups follow no stream, so `stream` must
-    be None. The rank leaves at the end of a `with` block, or when the Group is dropped.
+    A tensor is any DLPack or buffer object. A call on device tensors meets the other ranks, and
+    then only queues its work on `stream`: by default the current stream of the tensors' framework,
+    else the device's default stream. Any other call first waits for a `stream` that it is given.
+
+    The rank leaves at the end of a `with` block, or when the Group is dropped.
     """
 
     def __init__(self, native: _core.Group) -> None:
         if not isinstance(native, _core.Group):
             raise InvalidArgument("a Group is made by Bus.join or init")
-        super().__init__(native.default_context())
+        # In this order the context is dropped last, and it alone lets go without the GIL.
         self._native = native
+        super().__init__(native.default_context())
 
     @property
     def rank(self) -> int:
@@ -78,8 +82,9 @@ class Group(Collectives, Context):
     ) -> Tensor:
         """Collective. Makes a buffer, of one length on every rank, symmetric, and gives an alias.
 
-        Its memory is from `tensorbus.empty`, or is a shared mapping of `descriptor`: a number, or
-        an open file. That stays the caller's, and must not shrink while it is registered.
+        On a device it may be any contiguous tensor, such as PyTorch's. On the host its memory is
+        from `tensorbus.empty`, or is a shared mapping of `descriptor`: a number, or an open file.
+        That stays the caller's, and must not shrink while it is registered.
         """
         with _operands.reading("register_buffer", self._native):
             native = _operands.tensor(buffer, "buffer", True)
@@ -91,6 +96,18 @@ class Group(Collectives, Context):
         with _operands.reading("unregister_buffer", self._native):
             arguments = _operands.tensor(alias, "alias", False), _core.CallOptions(timeout)
         self._native.unregister_buffer(*arguments)
+
+    def kernel_handle(
+        self, device: object, *, wait_limit: float = 60, timeout: float | None = None
+    ) -> bytes:
+        """Collective. A `tensorbus::gpu::Team`, for a kernel on that device to take by value.
+
+        It lasts until this rank leaves. Each wait in a kernel ends after `wait_limit` seconds.
+        """
+        with _operands.reading("kernel_handle", self._native):
+            arguments = _device.parse(device), _operands.number(wait_limit, "float64", "wait_limit")
+            options = _core.CallOptions(timeout)
+        return self._native.kernel_handle(*arguments, options)
 
     def peer(self, tensor: object, rank: int) -> Tensor:
         """A direct view of the rank's copy of a symmetric tensor."""
@@ -113,13 +130,14 @@ class Group(Collectives, Context):
         *,
         source: int | None = None,
         timeout: float | None = None,
+        stream: object = None,
     ) -> None:
         """Waits until each of this rank's own symmetric signals has compared so with the value.
 
         `source` is the rank that is to write; without it, the wait goes on while any rank can. A
-        timeout here fails nothing.
+        timeout here fails nothing. On a device the host waits, once the stream's work has ended.
         """
-        self._native.wait_until(signals, compare, value, source, timeout)
+        self._native.wait_until(signals, compare, value, source, timeout, stream)
 
     def wait_any(
         self,
@@ -129,13 +147,16 @@ class Group(Collectives, Context):
         *,
         source: int | None = None,
         timeout: float | None = None,
+        stream: object = None,
     ) -> int:
         """As `wait_until`, but for one of the signals, whose index it returns."""
-        return self._native.wait_any(signals, compare, value, source, timeout)
+        return self._native.wait_any(signals, compare, value, source, timeout, stream)
 
-    def test(self, signals: object, compare: Compare, value: float) -> bool:
+    def test(
+        self, signals: object, compare: Compare, value: float, *, stream: object = None
+    ) -> bool:
         """Whether each of the signals compares so now."""
-        return self._native.test(signals, compare, value, None, None)
+        return self._native.test(signals, compare, value, None, None, stream)
 
     def split_strided(
         self, start: int, stride: int, size: int, *, timeout: float | None = None
@@ -188,7 +209,7 @@ class Group(Collectives, Context):
         self._native.abort(_check.integer(status, "status", _check.INT32))
 
     def close(self) -> None:
-        """Leaves, without waiting. Leaving a group leaves its teams too. Tensors stay valid."""
+        """Leaves, and its teams too, once its queued device work has ended. Tensors stay valid."""
         self._native.close()
 
     def __enter__(self) -> Group:

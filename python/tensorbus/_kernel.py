@@ -1,6 +1,7 @@
 """Compiled modules, and their kernels."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NoReturn
 
 from . import _arguments, _check, _core
@@ -65,6 +66,11 @@ class Kernel(_core.Launcher):
 
     def __repr__(self) -> str:
         return f"<tensorbus.Kernel {self.name} on {self.device}>"
+
+
+def include_directory() -> Path:
+    """The folder to give a compiler with -I, for headers such as <tensorbus/device/group.cuh>."""
+    return (Path(__file__).parent / "include").resolve()
 
 
 def _not_pickled(value: object) -> Unsupported:

@@ -3,17 +3,19 @@
 import contextlib
 import numbers
 import struct
+import sys
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
-from . import _check, _core, _errors
+from . import _check, _core, _errors, _stream
 from ._arguments import access_to
 from ._check import integers, text
-from ._errors import Error, Unsupported, type_of
+from ._errors import Error, InvalidArgument, type_of
 from ._intake import Intake, Use
+from ._stream import Stream
 from ._tensor import Tensor
 
-__all__ = ["Tensor", "access_to", "integers", "text", "type_of"]
+__all__ = ["Stream", "Tensor", "access_to", "integers", "text", "type_of"]
 
 _LIMITS = {
     "int32": _check.INT32,
@@ -23,19 +25,38 @@ _LIMITS = {
 }
 
 
-def tensor(source: object, role: str, writes: bool) -> _core.Tensor:
+def take(
+    source: object, role: str, writes: bool, stream: object
+) -> tuple[_core.Tensor, _core.Stream | None]:
+    """Also gives the stream that a device tensor follows, if it has one."""
+    intake = Intake(stream)
     try:
-        intake = Intake(None)
         taken = intake.take(source, Use.WRITE if writes else Use.COPY_FROM)
     except Error as error:
         raise _errors.within(f"the {role}", error) from error.__cause__
+    followed = intake.stream_to_follow()
     if not taken.device.is_host:
-        raise Unsupported(
-            f"the {role} is on {taken.device.name}, and groups take host tensors; copy it to cpu"
-        )
-    if stream := intake.stream_to_follow():  # It may still be writing pinned memory.
-        stream.synchronize()
-    return taken
+        return taken, followed
+    if followed:  # It may still be writing pinned memory.
+        followed.synchronize()
+    return taken, None
+
+
+def tensor(source: object, role: str, writes: bool) -> _core.Tensor:
+    return take(source, role, writes, None)[0]
+
+
+def stream_on(stream: object, accelerator: _core.Device | None) -> _core.Stream:
+    """Reads a `stream=` argument, for a call whose tensors may all be on the host."""
+    cupy = sys.modules.get("cupy")
+    if cupy and isinstance(stream, cupy.cuda.Stream | cupy.cuda.ExternalStream):
+        index = stream.device_id if stream.device_id >= 0 else cupy.cuda.runtime.getDevice()
+        accelerator = accelerator or _core.device(f"cuda:{index}")
+    if parsed := _stream.parse(stream, accelerator):
+        return parsed
+    raise InvalidArgument(
+        "neither the stream nor a tensor names a device; pass tensorbus.Stream(device, handle)"
+    )
 
 
 def number(value: object, dtype: str, what: str) -> float:

@@ -33,6 +33,7 @@ CASES = (
     "softmax_gpu",
     "tokens_gpu",
     "in_kernel_gpu",
+    "group_gpu",
     "messages_cpp",
     "messages_python",
     "idle_reader",

@@ -58,7 +58,7 @@ MISTAKES = [
     (lambda g: g.all_reduce(ones(), "\ud800"), tb.InvalidArgument, "valid Unicode"),
     (lambda g: g.all_reduce(ones(), "bitwise_or"), tb.InvalidArgument, "float32 has no reduction"),
     (lambda g: g.all_reduce(ones(), timeout=-1), tb.InvalidArgument, "timeout must be"),
-    (lambda g: g.all_reduce(ones(), stream=0), tb.Unsupported, "follow no stream"),
+    (lambda g: g.all_reduce(ones(), stream=0), tb.InvalidArgument, "names a device"),
     (lambda g: g.all_reduce(ones(), out=ones(5)), tb.InvalidArgument, "5 elements, and needs 6"),
     (lambda g: g.all_reduce(ones(12)[::2]), tb.InvalidArgument, "pass a contiguous tensor"),
     (lambda g: g.all_reduce(frozen(ones())), tb.PermissionDenied, "read-only"),
@@ -67,7 +67,7 @@ MISTAKES = [
     (lambda g: g.all_reduce(ones(6, ">f4")), tb.Unsupported, "big-endian"),
     (lambda g: g.all_reduce(ones(6, object)), tb.Unsupported, "no equal in DLPack"),
     (lambda g: g.all_reduce(np.ma.ones(6)), tb.Unsupported, "mask"),
-    (lambda g: g.all_reduce(tb.empty(6, "int8", "sim:0")), tb.Unsupported, "on sim:0.*host"),
+    (lambda g: g.all_reduce(ones(), stream="x"), tb.InvalidArgument, "stream must be"),
     (lambda g: g.barrier(timeout="1"), tb.InvalidArgument, "timeout must be"),
     (lambda g: g.broadcast(ones(), 3), tb.InvalidArgument, "root 3 is out of range"),
     (lambda g: g.broadcast(ones(), 0.0), tb.InvalidArgument, "root must be an integer"),
@@ -80,7 +80,7 @@ MISTAKES = [
     (lambda g: g.empty(4, "float33"), tb.InvalidArgument, "float33"),
     (lambda g: g.empty("4", "int8"), tb.InvalidArgument, "shape must be"),
     (lambda g: g.empty(-4, "int8"), tb.InvalidArgument, "-4"),
-    (lambda g: g.empty(4, "int8", "sim:0"), tb.Unsupported, "on the host, not on sim:0"),
+    (lambda g: g.kernel_handle("cpu"), tb.InvalidArgument, "must be an accelerator"),
     (lambda g: g.empty(4, "int8", alignment=48), tb.InvalidArgument, "power of two"),
     (lambda g: g.free(ones()), tb.InvalidArgument, "not within this rank's symmetric memory"),
     (lambda g: g.free(3), tb.InvalidArgument, "the tensor"),
@@ -183,7 +183,7 @@ def test_a_message_that_does_not_fit_fails_the_group(ranks):
     group[0].run(lambda me: me.group.send(ones(6), 1))
     group[1].start(lambda me: me.group.receive(ones(5), 0))
     fails(group[1], tb.InvalidArgument, "rank 0 sent 6 float32, and the destination has 5")
-    group.all_fail(lambda me: me.group.barrier(), tb.InvalidArgument, "another size or dtype")
+    group.all_fail(lambda me: me.group.barrier(), tb.InvalidArgument, "another size, dtype")
 
 
 def test_a_bad_address_rank_or_value_is_an_error_that_changes_nothing(bus):
@@ -193,8 +193,6 @@ def test_a_bad_address_rank_or_value_is_an_error_that_changes_nothing(bus):
         for call, message in LOCAL_MISTAKES:
             with pytest.raises(tb.InvalidArgument, match=f'^\\w+ "job": .*{message}'):
                 call(group, symmetric)
-        with pytest.raises(tb.Unsupported, match="the source is on sim:0"):
-            group.put(symmetric, tb.empty(4, "int32", "sim:0"), 0)
         assert np.asarray(symmetric).tolist() == [5] * 4
         group.barrier()
 

@@ -185,7 +185,11 @@ def test_ranks_may_pass_different_kinds_of_memory(sites, accelerator):
     sites(accelerator, accelerator).run(add)
 
 
-def test_an_ordinary_tensor_may_be_larger_than_the_scratch(sites, accelerator):
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param("sim:0", marks=pytest.mark.full), pytest.param("cuda:0", marks=pytest.mark.gpu)],
+)
+def test_an_ordinary_tensor_may_be_larger_than_the_scratch(sites, name):
     def add(me):
         count = (17 << 20) + 3
         rows, tensor = me.site.terms(count), me.site.memory("ordinary", count)
@@ -193,7 +197,7 @@ def test_an_ordinary_tensor_may_be_larger_than_the_scratch(sites, accelerator):
         me.group.all_reduce(tensor, stream=me.site.stream)
         me.site.expect(tensor, rows[0] + rows[1])
 
-    sites(accelerator, accelerator).run(add)
+    sites(name, name).run(add)
 
 
 def test_calls_return_at_once_and_follow_every_ranks_stream(sites, accelerator):

@@ -51,6 +51,7 @@ void run_process(const std::filesystem::path& directory, int rank, bool is_kille
       "CREW_RANK=" + std::to_string(rank) + " CREW_BUS='" + directory.string() +
       "' GTEST_OUTPUT= exec '" + program_invocation_name +
       "' --gtest_filter=" + test.test_suite_name() + "." + test.name() + " 2>&1";
+  // NOLINTNEXTLINE(bugprone-command-processor): the shell sets the variables and joins the outputs.
   std::FILE* pipe = ::popen(command.c_str(), "re");
   ASSERT_NE(pipe, nullptr);
   std::string output;

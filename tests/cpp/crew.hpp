@@ -1,6 +1,7 @@
 // Ranks, as threads or as processes, that run the kernels of group_kernels.cu.
 #pragma once
 
+#include <cstring>
 #include <ostream>
 
 #include "ranks.hpp"
@@ -93,8 +94,9 @@ template <class T>
 
 template <class T>
 [[nodiscard]] std::vector<T> values_from(const Bytes& bytes) {
-  const auto* first = reinterpret_cast<const T*>(bytes.data());
-  return {first, first + bytes.size() / sizeof(T)};
+  std::vector<T> values(bytes.size() / sizeof(T));
+  std::memcpy(values.data(), bytes.data(), bytes.size());
+  return values;
 }
 
 }  // namespace test

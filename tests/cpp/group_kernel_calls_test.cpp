@@ -246,7 +246,7 @@ TEST_P(KernelCalls, CollectivesMoveBytesOnAnyTeamAndIntoRegisteredBuffers) {
 /// Among them are NaNs, infinities and zeros of either sign, each against each.
 Bytes terms_of(int rank, tb::DType dtype, int count) {
   const int width = dtype.bits / 8;
-  Bytes terms = random_operands(dtype, static_cast<std::size_t>(width * (count + rank)));
+  Bytes terms = random_operands(dtype, std::size_t{8} * static_cast<unsigned>(count + rank));
   const std::uint64_t sign = std::uint64_t{1} << (dtype.bits - 1U);
   const int fraction = width == 8 ? 52 : width == 4 ? 23 : dtype == tb::float16 ? 10 : 7;
   const std::array<std::uint64_t, 5> odd{0, sign, 1, sign - (1ULL << fraction), ~0ULL};
@@ -261,9 +261,9 @@ void check_reduction(const Seat& seat, tb::DType dtype, tb::ReduceOp op, int ski
   SCOPED_TRACE(dtype.name() + " " + std::string(to_string(op)));
   constexpr int count = 1237;
   const int width = dtype.bits / 8;
-  std::vector<Bytes> terms;
-  for (int rank = 0; rank < seat.size; ++rank) terms.push_back(terms_of(rank, dtype, count));
-  const Bytes own = terms[static_cast<std::size_t>(seat.rank)];
+  const std::vector<Bytes> terms = from_all(
+      seat.size, [&](int rank) { return std::vector<Bytes>{terms_of(rank, dtype, count)}; });
+  const Bytes& own = terms[static_cast<std::size_t>(seat.rank)];
   const tb::Tensor from = seat.symmetric(own);
   const tb::Tensor to = skipped == 0 ? seat.symmetric(own) : from;
   const auto rest = [&](const tb::Tensor& all) {
@@ -312,10 +312,9 @@ TEST_P(KernelCalls, CollectivesFollowOneAnotherWithinAKernelAndInReplaysOfIt) {
   on_seats([](Seat& seat) {
     constexpr int count = 256;
     const int rounds = GetParam().has_processes ? 7 : 400;
-    std::vector<Words> all;
-    for (int rank = 0; rank < seat.size; ++rank) {
-      all.push_back(values_from<std::uint32_t>(noise(rank, 4 * count * seat.size)));
-    }
+    std::vector<Words> all = from_all(seat.size, [&](int rank) {
+      return std::vector<Words>{values_from<std::uint32_t>(noise(rank, 4 * count * seat.size))};
+    });
     const auto own = static_cast<std::size_t>(seat.rank);
     const tb::Tensor one = seat.symmetric(bytes_from(all[own])).view(tb::uint32);
     const tb::Tensor other = seat.symmetric(bytes_from(all[own])).view(tb::uint32);

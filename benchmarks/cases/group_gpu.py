@@ -8,6 +8,7 @@ from functools import partial
 
 import torch
 import torch.distributed as dist
+from torch.utils.dlpack import from_dlpack
 
 import nvshmem_peer
 import tensorbus as tb
@@ -47,7 +48,7 @@ class Side:
         self._stream = torch.cuda.Stream()
         generator = torch.Generator(DEVICE).manual_seed(0)
         self._terms = torch.randn(2, COUNT, device=DEVICE, generator=generator)
-        self._tensor = torch.from_dlpack(self._group.empty(COUNT, "float32", DEVICE))
+        self._tensor = from_dlpack(self._group.empty(COUNT, "float32", DEVICE))
         self._graph = torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
 

@@ -1,6 +1,7 @@
 #include "supervisor.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -8,10 +9,12 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cstdint>
 #include <cstdlib>
 #include <ctime>
 #include <functional>
 #include <map>
+#include <optional>
 
 #include "output.hpp"
 #include "processes.hpp"
@@ -30,6 +33,24 @@ bool has_terminal() {
 
 /// An uncaught PeerDied ends a rank with a status or with SIGABRT, and never like this.
 bool was_struck_down(int status) { return WIFSIGNALED(status) && WTERMSIG(status) != SIGABRT; }
+
+/// Where ranks whose group fails write the rank at fault. It lasts as long as this process.
+class BlameFile {
+ public:
+  BlameFile() {
+    const std::string path = text("/proc/{}/fd/{}", ::getpid(), file_);
+    if (file_ < 0 || ::setenv("TENSORBUS_BLAME", path.c_str(), 1) != 0) fail_system("memfd_create");
+  }
+
+  [[nodiscard]] std::optional<int> first() const {
+    std::int32_t rank = 0;
+    return ::pread(file_, &rank, sizeof rank, 0) == sizeof rank ? std::optional(rank)
+                                                                : std::nullopt;
+  }
+
+ private:
+  int file_ = ::memfd_create("tensorbus-blame", MFD_CLOEXEC);
+};
 
 class Supervisor {
  public:
@@ -56,8 +77,9 @@ class Supervisor {
   }
 
   [[nodiscard]] int finish(Duration grace) {
-    wait(Duration::max(), [&] { return ranks_.empty() || status_ != 0; });
+    wait(Duration::max(), [&] { return ranks_.empty() || first_failure_; });
     wait(grace, [&] { return ranks_.empty(); });
+    announce();
     if (ranks_.empty()) {
       wait(std::min(grace, time_to_drain), [] { return attached_children().empty(); });
     }
@@ -108,27 +130,43 @@ class Supervisor {
     int status = 0;
     for (pid_t process = 0; (process = ::waitpid(-1, &status, WNOHANG)) > 0;) {
       const auto ended = ranks_.extract(process);
-      if (ended && status != 0 && status_ == 0) blame(ended.mapped(), status);
+      if (!ended || status == 0) continue;
+      failures_[ended.mapped()] = status;
+      if (!first_failure_) first_failure_ = first_to_fail(ended.mapped(), status);
     }
+    const auto is_blamed = [&](const auto& running) { return running.second == blame_.first(); };
+    if (first_failure_ && std::ranges::none_of(ranks_, is_blamed)) announce();
   }
 
   /// Peers learn of a death at once, and may have exited before a large victim has.
-  void blame(int rank, int status) {
+  [[nodiscard]] int first_to_fail(int rank, int status) {
     for (const auto& [process, other] : ranks_) {
       if (was_struck_down(status)) break;
       if (const int coming = coming_status(process); was_struck_down(coming)) {
         rank = other;
-        status = coming;
+        failures_[other] = status = coming;
       }
     }
-    status_ = shell_status(status);
-    print_error(text("rank {} {}", rank, show_end(status)));
+    return rank;
+  }
+
+  /// A rank that its peers blame failed before them, if it has failed at all.
+  void announce() {
+    if (!first_failure_ || status_ != 0) return;
+    const int blamed = blame_.first().value_or(-1);
+    const int rank = failures_.contains(blamed) ? blamed : *first_failure_;
+    status_ = shell_status(failures_.at(rank));
+    print_error(text("rank {} {}", rank, show_end(failures_.at(rank))));
   }
 
   pid_t command_;
   pid_t command_group_ = ::getpgrp();
   /// Those not yet reaped.
   std::map<pid_t, int> ranks_;
+  BlameFile blame_;
+  /// By rank.
+  std::map<int, int> failures_;
+  std::optional<int> first_failure_;
   int status_ = 0;
 };
 

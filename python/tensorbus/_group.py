@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from . import _check, _core, _device, _dtype, _operands
 from ._collectives import Collectives
 from ._context import Context
-from ._errors import InvalidArgument
+from ._errors import Error, InvalidArgument
 from ._functions import as_tensor
 from ._tensor import Tensor
 
@@ -29,11 +30,12 @@ class Group(Collectives, Context):
     The rank leaves at the end of a `with` block, or when the Group is dropped.
     """
 
-    def __init__(self, native: _core.Group) -> None:
+    def __init__(self, native: _core.Group, *, _is_team: bool = False) -> None:
         if not isinstance(native, _core.Group):
             raise InvalidArgument("a Group is made by Bus.join or init")
         # In this order the context is dropped last, and it alone lets go without the GIL.
         self._native = native
+        self._is_team = _is_team
         super().__init__(native.default_context())
 
     @property
@@ -168,7 +170,7 @@ class Group(Collectives, Context):
             size = _check.integer(size, "size", _check.INT32)
             options = _core.CallOptions(timeout)
         team = self._native.split_strided(start, stride, size, options)
-        return None if team is None else Group(team)
+        return None if team is None else Group(team, _is_team=True)
 
     def split_2d(self, row_length: int, *, timeout: float | None = None) -> tuple[Group, Group]:
         """Collective. This rank's row and column, with the ranks in rows of that length."""
@@ -176,7 +178,7 @@ class Group(Collectives, Context):
             row_length = _check.integer(row_length, "row_length", _check.INT32)
             options = _core.CallOptions(timeout)
         row, column = self._native.split_2d(row_length, options)
-        return Group(row), Group(column)
+        return Group(row, _is_team=True), Group(column, _is_team=True)
 
     def split(
         self, color: int | None, key: int = 0, *, timeout: float | None = None
@@ -186,7 +188,7 @@ class Group(Collectives, Context):
             color, key = _check.optional_integer(color, "color"), _check.integer(key, "key")
             options = _core.CallOptions(timeout)
         team = self._native.split(color, key, options)
-        return None if team is None else Group(team)
+        return None if team is None else Group(team, _is_team=True)
 
     def translate(self, rank: int, other: Group) -> int | None:
         """What another team of the same group calls one of these ranks, if it has that rank."""
@@ -201,7 +203,7 @@ class Group(Collectives, Context):
         self._native.check()
 
     def lost_ranks(self) -> list[int]:
-        """The ranks that have died or aborted, or whose leaving failed the group."""
+        """Once the group has failed: the ranks that died, aborted, gave up, or had left."""
         return self._native.lost_ranks()
 
     def abort(self, status: int = 1) -> None:
@@ -215,7 +217,13 @@ class Group(Collectives, Context):
     def __enter__(self) -> Group:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        status = error.code if isinstance(error, SystemExit) else error
+        if status not in (None, 0) and not self._is_team:
+            # A rank that only learns of a failure is not among the lost.
+            with contextlib.suppress(Error):
+                self.check()
+                self.abort(status if isinstance(status, int) else 1)
         self.close()
 
     def __repr__(self) -> str:

@@ -34,6 +34,8 @@ struct Seat {
   std::atomic<gpu::detail::Fault> fault;
   std::atomic<std::uint64_t> seen;
   std::atomic<std::uint64_t> awaited;
+  /// It aborted, broke off a call, or left before the group had failed.
+  std::atomic<bool> lost;
 };
 
 enum class Cause : std::uint16_t {

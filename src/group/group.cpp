@@ -48,12 +48,12 @@ void Group::check() const {
 
 std::vector<int> Group::lost_ranks() const {
   const World& world = team_->world();
-  const Failure failure = world.failure();
-  const bool is_loss = failure.cause == Cause::left || failure.cause == Cause::aborted;
+  const Failure failure = world.find_failure();
   std::vector<int> lost;
-  for (int rank = 0; rank < size(); ++rank) {
+  for (int rank = 0; failure.cause != Cause::none && rank < size(); ++rank) {
     const int member = team_->world_rank(rank);
-    if (world.life_of(member) == sync::Life::ended || (is_loss && failure.rank == member)) {
+    if (world.life_of(member) == sync::Life::ended || world.seat(member).lost ||
+        (failure.cause == Cause::left && failure.rank == member)) {
       lost.push_back(rank);
     }
   }

@@ -62,6 +62,7 @@ Group init(const InitOptions& options) {
   const group::Launch launch = group::find_launch();
   const std::string name = joined == 0 ? launch.job : text("{}#{}", launch.job, joined + 1);
   Group world = group::join(options.directory, name, launch.rank, launch.size, options.timeout);
+  Team::of(world).world().set_blame_file(launch.blame_file);
   ++joined;
   return world;
 }

@@ -177,7 +177,12 @@ Launch find_launch() {
   const int size = number(innermost->size, 1, std::numeric_limits<int>::max());
   const int rank = number(innermost->rank, 0, size - 1);
   check_one_host(*innermost, size);
-  return {.job = innermost->job(nearest), .rank = rank, .size = size};
+  return {.job = innermost->job(nearest),
+          .rank = rank,
+          .size = size,
+          .blame_file = innermost->job == own_job
+                            ? std::string(setting("TENSORBUS_BLAME").value_or(""))
+                            : ""};
 }
 
 }  // namespace tensorbus::group

@@ -10,6 +10,8 @@ struct Launch {
   std::string job;
   int rank = 0;
   int size = 0;
+  /// Under `tensorbus run`, a rank whose group fails appends the rank at fault here, as an int32.
+  std::string blame_file{};
 };
 
 /// Reads the environment. Throws if no launcher started this process, if what it says is malformed,

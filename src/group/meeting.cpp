@@ -161,10 +161,15 @@ class Meeting {
     const bool came = missing.empty();
     if (came) missing = others_seen(Seen::gone);
     if (missing.empty()) fail<Timeout>("all ranks came, but the first of them does not answer");
+    constexpr std::size_t most_named = 32;
+    const auto named = std::span(missing).first(std::min(missing.size(), most_named));
+    const std::string more =
+        missing.size() > most_named ? text(" and {} more", missing.size() - most_named) : "";
     const std::string who = missing.size() == 1 ? text("rank {} is", missing[0])
-                                                : text("ranks {} are", show_list(missing));
-    fail<Timeout>("of {} ranks, {} missing{}", own_.size, who,
-                  came ? ", having come and gone" : "; all need the same name and bus directory");
+                                                : text("ranks {}{} are", show_list(named), more);
+    fail<Timeout>(
+        "of {} ranks, {} missing{}", own_.size, who,
+        came ? ", having come and gone" : "; all need the same name, size and bus directory");
   }
 
   const keeper::Directory& directory_;

@@ -42,8 +42,16 @@ Failure Roster::find_failure() const noexcept {
 }
 
 void Roster::keep_first(Failure failure) const noexcept {
+  const bool is_to_blame = failure.cause == Cause::aborted || failure.cause == Cause::gave_up;
+  if (is_to_blame && failure.rank == rank_) seat(rank_).lost = true;
   Failure none;
   header_->failure.compare_exchange_strong(none, failure);
+}
+
+void Roster::vacate() const noexcept {
+  if (life_of(rank_) == sync::Life::closed) return;
+  if (find_failure().cause == Cause::none) seat(rank_).lost = true;
+  seat(rank_).life.close();
 }
 
 void Roster::throw_failure() const {
@@ -51,12 +59,15 @@ void Roster::throw_failure() const {
   switch (cause) {
     case Cause::died: fail<PeerDied>("rank {} of the group died", rank);
     case Cause::left:
-      fail<PeerDied>("rank {} of the group left while rank {} needed it", rank, detail);
+      fail<PeerDied>(
+          "rank {} of the group left while rank {} needed it{}", rank, detail,
+          rank < size_ && life_of(rank) == sync::Life::alive ? ", by closing their team" : "");
     case Cause::aborted:
       fail<PeerDied>("rank {} of the group aborted with status {}", rank, detail);
     case Cause::timed_out:
       if (detail == rank)
-        fail<Timeout>("rank {} of the group timed out waiting for its stream", rank);
+        fail<Timeout>("rank {} of the group timed out waiting for itself, or for its own stream",
+                      rank);
       fail<Timeout>("rank {} of the group timed out waiting for rank {}", rank, detail);
     case Cause::gave_up: fail<PeerDied>("rank {} of the group broke off a call halfway", rank);
     case Cause::mismatched:

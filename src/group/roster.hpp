@@ -23,6 +23,8 @@ class Roster {
   [[nodiscard]] Failure find_failure() const noexcept;
   /// Only the group's first failure is kept.
   void keep_first(Failure failure) const noexcept;
+  /// Shows that this rank has left.
+  void vacate() const noexcept;
   /// Throws the one that was kept.
   [[noreturn]] void throw_failure() const;
 

@@ -45,6 +45,8 @@ class Condition {
 
   [[nodiscard]] std::int64_t count() const noexcept { return buffer_.count; }
 
+  /// Null if there are no signals.
+  [[nodiscard]] const Region* region() const noexcept { return found_.region; }
   [[nodiscard]] bool is_on_device() const noexcept { return !buffer_.backend().is_host(); }
 
   /// The first index, from that one on, for which the comparison gives `wanted`, or else count().
@@ -82,10 +84,12 @@ class Condition {
 /// that ends the wait only once all the other ranks have left or are waiting too. On a device,
 /// one that waits may still have work queued, so all must have left.
 template <class Ready>
-bool await_signals(Team& team, const WaitOptions& options, bool on_device, Ready ready) {
+bool await_signals(Team& team, const WaitOptions& options, const Region* region, Ready ready) {
   Deadline::check(options.timeout);
   if (options.source) team.check_rank(*options.source, "source");
-  Standstill standstill(team.world());
+  if (region == nullptr) return ready();
+  const bool on_device = !region->backend->is_host();
+  Standstill standstill(team.world(), *region);
   const auto deserter = [&]() -> std::optional<int> {
     if (options.source) return team.has_left(*options.source) ? options.source : std::nullopt;
     std::optional<int> first;
@@ -110,8 +114,7 @@ void Group::await_all(const Tensor& signals, Compare compare, Word value,
     Condition condition(*team_, signals, compare, value, options.stream);
     std::int64_t index = 0;
     const auto ready = [&] { return (index = condition.find(false, index)) == condition.count(); };
-    if (!await_signals(*team_, options, condition.is_on_device(), ready))
-      condition.fail_late(index);
+    if (!await_signals(*team_, options, condition.region(), ready)) condition.fail_late(index);
   });
 }
 
@@ -122,7 +125,7 @@ std::int64_t Group::await_any(const Tensor& signals, Compare compare, Word value
     if (condition.count() == 0) fail<InvalidArgument>("there are no signals to wait for");
     std::int64_t index = 0;
     const auto ready = [&] { return (index = condition.find(true)) < condition.count(); };
-    if (!await_signals(*team_, options, condition.is_on_device(), ready)) condition.fail_late(0);
+    if (!await_signals(*team_, options, condition.region(), ready)) condition.fail_late(0);
     return index;
   });
 }

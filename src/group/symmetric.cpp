@@ -93,7 +93,9 @@ Tensor Group::register_buffer(const Tensor& buffer, const RegisterOptions& optio
     Regions& regions = team_->world().regions();
     if (own.bytes == 0) fail<InvalidArgument>("the buffer is empty");
     if (regions.overlaps(own.data, own.bytes)) {
-      fail<InvalidArgument>("the buffer overlaps memory that is already symmetric");
+      fail<InvalidArgument>(
+          "the buffer overlaps memory that is already symmetric; register it once, on a group that "
+          "holds every team that is to use it");
     }
     const Loan loan = lend(own, options.descriptor);
     if (own.view->storage->ready) own.view->storage->ready->wait();

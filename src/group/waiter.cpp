@@ -66,7 +66,7 @@ bool Waiter::wait_long(sync::Bell& bell, const std::function<bool()>& ready,
     if (failure.cause != Cause::none) world.raise(failure);
     if (deadline_->expired()) return false;
     if (sleeps) {
-      stall.note_vain_look();
+      if (timeout_ == forever) stall.note_vain_look();
       bell.sleep(std::min(polling_pause(now - start), deadline_->remaining()));
     } else if (world.is_crowded() || shares_core(world)) {
       std::this_thread::yield();
@@ -95,7 +95,9 @@ Failure Waiter::find_failure(const Deserter& deserter) const {
 bool Standstill::is_certain() {
   std::vector<std::uint64_t> stalls;
   for (int rank = 0; rank < world_.size(); ++rank) {
-    if (rank == world_.rank() || world_.life_of(rank) == sync::Life::closed) continue;
+    if (rank == world_.rank() || signals_.copies.data()[rank] == nullptr ||
+        world_.life_of(rank) == sync::Life::closed)
+      continue;
     stalls.push_back(world_.seat(rank).stall);
   }
   const auto same_wait = [](auto now, auto before) {

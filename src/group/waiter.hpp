@@ -41,17 +41,19 @@ class Waiter {
   std::optional<Deadline> deadline_;
 };
 
-/// Finds out whether every other rank that is still in the group sleeps in a wait that none can
-/// end.
+/// Finds out whether every other rank that could still write the signals sleeps, for ever, in a
+/// wait that none can end.
 class Standstill {
  public:
-  explicit Standstill(const World& world) noexcept : world_(world) {}
+  Standstill(const World& world, const Region& signals) noexcept
+      : world_(world), signals_(signals) {}
 
   /// Call it again and again: it takes some looks by each of them to be sure.
   [[nodiscard]] bool is_certain();
 
  private:
   const World& world_;
+  const Region& signals_;
   std::vector<std::uint64_t> stalls_;
   int confirmations_ = 0;
 };

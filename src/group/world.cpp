@@ -1,6 +1,8 @@
 #include "group/world.hpp"
 
+#include <fcntl.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <bit>
 #include <cstdlib>
@@ -20,7 +22,7 @@ std::set<World*>& open_worlds() {
     static_cast<void>(std::atexit([] {
       const os::ProcessLock lock;
       for (const World* world : open_worlds()) {
-        if (world->is_this_process()) world->seat(world->rank()).life.close();
+        if (world->is_this_process()) world->vacate();
       }
     }));
     return new std::set<World*>;
@@ -41,6 +43,7 @@ World::World(std::string name, const Block& block, int rank, int size, os::Descr
   Seat& own = seat(rank);
   note_cores(own);
   own.life.closed = 0;  // another process may have had this rank, and given up
+  own.lost = false;
   pulse_.emplace(own.life);
   own.taken.store(1, std::memory_order_release);  // Release: "taken"
   const os::ProcessLock lock;
@@ -72,7 +75,7 @@ void World::leave() noexcept {
   if (!is_this_process() || left_.exchange(true)) return;
   if (attachment() != nullptr) attachment()->finish_or_fail();
   release_name();
-  seat(rank()).life.close();
+  vacate();
   pulse_.reset();
   regions_.end_all();
 }
@@ -84,6 +87,7 @@ void World::record(Cause cause, int rank, int detail) noexcept {
 
 void World::raise(Failure failure) {
   record(failure.cause, failure.rank, failure.detail);
+  tell_launcher();
   throw_failure();
 }
 
@@ -105,6 +109,18 @@ Attachment& World::attach(Backend& backend) {
 }
 
 void World::collect_fault() const noexcept { attachment()->watchdog().collect_fault(); }
+
+// This rank is likely to exit before the one that it names has.
+void World::tell_launcher() noexcept {
+  const os::ProcessLock lock;
+  if (blame_file_.empty()) return;
+  const std::int32_t culprit = failure().rank;
+  if (const int file = ::open(blame_file_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC); file >= 0) {
+    std::ignore = ::write(file, &culprit, sizeof culprit);
+    ::close(file);
+  }
+  blame_file_.clear();
+}
 
 void World::fail_closed() { fail<Closed>("this rank has left the group"); }
 

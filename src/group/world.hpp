@@ -26,6 +26,8 @@ class World : public Roster, Immovable {
   /// Called once all the seats are taken. The claim serves if the first was not had.
   void start(os::Descriptor claim) noexcept;
   void leave() noexcept;
+  /// See Launch.
+  void set_blame_file(std::string path) noexcept { blame_file_ = std::move(path); }
 
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   /// There are more ranks than cores, so spinning only keeps another rank from running.
@@ -58,12 +60,14 @@ class World : public Roster, Immovable {
   [[noreturn]] static void fail_closed();
   void collect_fault() const noexcept;
   void release_name() noexcept;
+  void tell_launcher() noexcept;
 
   std::string name_;
   bool crowded_ = false;
   std::atomic<bool> left_{false};
   os::Birthplace birthplace_;
-  os::Descriptor claim_;  // guarded by the process lock
+  os::Descriptor claim_;    // guarded by the process lock
+  std::string blame_file_;  // likewise
   std::mutex attaching_;
   /// It outlasts the device's work, so that a kernel or a graph that is left waiting is released.
   std::shared_ptr<const void> attachment_owner_;

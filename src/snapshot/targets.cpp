@@ -80,7 +80,9 @@ bool Targets::may_touch(Place start, std::int64_t bytes) const {
 
 void Targets::wait(std::set<Backend*> others, const std::optional<Stream>& stream) const {
   others.insert(devices_.begin(), devices_.end());
-  wait_for_earlier_work(std::move(others), ready_, stream);
+  wait_for_earlier_work(std::move(others), std::span(ready_).first(all_ready_ ? 0 : ready_.size()),
+                        stream);
+  all_ready_ = true;
 }
 
 std::shared_ptr<ReadPlan> Targets::last_plan() const {

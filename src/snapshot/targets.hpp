@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <set>
@@ -75,6 +76,8 @@ class Targets : Immovable {
   std::vector<Range> ranges_;
   std::set<Backend*> devices_;
   std::vector<std::shared_ptr<const Event>> ready_;
+  /// Even asking thousands of events that are done would show beside the copy.
+  mutable std::atomic<bool> all_ready_{false};
   mutable std::shared_ptr<ReadPlan> last_plan_;  // guarded by the process lock
 };
 

@@ -49,7 +49,7 @@ void run_process(const std::filesystem::path& directory, int rank, bool is_kille
   const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
   const std::string command =
       "CREW_RANK=" + std::to_string(rank) + " CREW_BUS='" + directory.string() +
-      "' GTEST_OUTPUT= exec '" + program_invocation_name +
+      "' GTEST_OUTPUT= GTEST_TOTAL_SHARDS=1 GTEST_SHARD_INDEX=0 exec '" + program_invocation_name +
       "' --gtest_filter=" + test.test_suite_name() + "." + test.name() + " 2>&1";
   // NOLINTNEXTLINE(bugprone-command-processor): the shell sets the variables and joins the outputs.
   std::FILE* pipe = ::popen(command.c_str(), "re");

@@ -96,9 +96,9 @@ TEST(GroupFormat, IsFrozen) {
             (Sizes{0, 128, 136, 256, 131'328}));
   EXPECT_EQ(sizeof(Tray), 131'072U);
   EXPECT_EQ((Sizes{offsetof(Seat, fault), offsetof(Seat, seen), offsetof(Seat, awaited),
-                   offsetof(Pipe, senders_steps), offsetof(Pipe, receivers_steps),
-                   offsetof(Pipe, answer)}),
-            (Sizes{520, 528, 536, 8, 144, 152}));
+                   offsetof(Seat, lost), offsetof(Pipe, senders_steps),
+                   offsetof(Pipe, receivers_steps), offsetof(Pipe, answer)}),
+            (Sizes{520, 528, 536, 544, 8, 144, 152}));
   EXPECT_EQ((Sizes{offsetof(Flag, value), offsetof(Flag, released), offsetof(Semaphore, room),
                    offsetof(Semaphore, full), sizeof(Semaphore)}),
             (Sizes{0, 4, 0, 8, 16}));

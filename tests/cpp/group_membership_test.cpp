@@ -150,6 +150,48 @@ TEST(GroupMembership, ACollectivesTimeoutNamesTheLateRankAndFailsTheGroup) {
   });
 }
 
+TEST(GroupMembership, EveryRankThatAbortsOrHadLeftIsLost) {
+  std::latch left(1);
+  std::latch aborted(2);
+  on_ranks(5, [&](const tb::Group& group) {
+    if (group.rank() == 1) {
+      group.close();
+      return left.count_down();
+    }
+    left.wait();
+    if (group.rank() >= 3) {
+      group.abort();
+      return aborted.count_down();
+    }
+    aborted.wait();
+    EXPECT_EQ(group.lost_ranks(), (std::vector{1, 3, 4}));
+  });
+}
+
+TEST(GroupMembership, AWaitOnATeamsSignalDependsOnThatTeamAlone) {
+  std::latch failed(1);
+  on_ranks(3, [&](const tb::Group& group) {
+    const std::optional<tb::Group> team = group.split_strided(0, 1, 2);
+    if (!team) return failed.wait();
+    const tb::Tensor signal = symmetric<int>(*team, {0});
+    if (team->rank() == 1) return;
+    EXPECT_ERROR(tb::PeerDied, "rank 1", team->wait_until<int>(signal, tb::Compare::equal, 1));
+    failed.count_down();
+  });
+}
+
+TEST(GroupMembership, ARankWhoseWaitWillTimeOutMayStillSignal) {
+  on_ranks(3, [&](const tb::Group& group) {
+    const tb::Tensor signal = symmetric<int>(group, {0});
+    if (group.rank() == 0) group.wait_until<int>(signal, tb::Compare::equal, 1);
+    if (group.rank() != 1) return;
+    EXPECT_ERROR(
+        tb::Timeout, "ran out",
+        group.wait_until<int>(signal, tb::Compare::equal, 1, {.source = 0, .timeout = 50ms}));
+    group.atomic<int>(signal, tb::AtomicOp::add, 1, 0);
+  });
+}
+
 TEST(GroupMembership, SurvivorsOfAnAbortJoinAgainUnderTheSameName) {
   const PrivateBus bus;
   on_threads(3, [&](int rank) {

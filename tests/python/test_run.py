@@ -328,6 +328,31 @@ except tb.PeerDied:
     assert job.end() == (137, output, "tensorbus: rank 1 was killed by signal 9 (Killed)\n")
 
 
+def test_the_status_is_that_of_the_rank_which_failed_the_group_even_if_it_exits_last(start):
+    source = """
+import array, os, select, sys, tensorbus as tb
+try:
+    with tb.init() as group:
+        process = array.array("q", [os.getpid()])
+        group.broadcast(tb.as_tensor(process))
+        first = os.pidfd_open(process[0])
+        group.barrier()
+        if group.rank == 1:
+            sys.exit(42)
+        group.barrier()
+except tb.PeerDied as error:
+    os.write(1, str(error).rpartition(": ")[2].encode() + b"\\n")
+    os._exit(1)
+finally:
+    select.select([first], [], [])
+"""
+    job = start(
+        "-n", 2, "--grace", "inf", sys.executable, "-c", source, env=os.environ | WITH_PACKAGE
+    )
+    output = ["rank 1 of the group aborted with status 42"]
+    assert job.end() == (42, output, "tensorbus: rank 1 exited with status 42\n")
+
+
 def shares(start, *words, **options):
     source = "import os; print(os.environ['RANK'], *os.sched_getaffinity(0), end=';')"
     status, (output,), _ = start(*words, *python(source), **options).end()

@@ -46,7 +46,7 @@ class Condition {
   [[nodiscard]] std::int64_t count() const noexcept { return buffer_.count; }
 
   /// Null if there are no signals.
-  [[nodiscard]] const Region* region() const noexcept { return found_.region; }
+  [[nodiscard]] const group::Region* region() const noexcept { return found_.region; }
   [[nodiscard]] bool is_on_device() const noexcept { return !buffer_.backend().is_host(); }
 
   /// The first index, from that one on, for which the comparison gives `wanted`, or else count().
@@ -84,7 +84,8 @@ class Condition {
 /// that ends the wait only once all the other ranks have left or are waiting too. On a device,
 /// one that waits may still have work queued, so all must have left.
 template <class Ready>
-bool await_signals(Team& team, const WaitOptions& options, const Region* region, Ready ready) {
+bool await_signals(Team& team, const WaitOptions& options, const group::Region* region,
+                   Ready ready) {
   Deadline::check(options.timeout);
   if (options.source) team.check_rank(*options.source, "source");
   if (region == nullptr) return ready();

@@ -143,7 +143,7 @@ std::optional<Argument> ArgumentReader::read(nb::handle object) {
   if (PyFloat_CheckExact(pointer)) return Argument::Number{PyFloat_AS_DOUBLE(pointer)};
   if (PyBool_Check(pointer)) return Argument::Number{std::int64_t{is_true(object) ? 1 : 0}};
   if (object.is_none()) return Argument(nullptr);
-  if (PyBytes_CheckExact(pointer)) {
+  if (PyBytes_Check(pointer)) {
     const auto bytes = nb::borrow<nb::bytes>(object);
     return Argument(std::span(static_cast<const std::byte*>(bytes.data()), bytes.size()));
   }

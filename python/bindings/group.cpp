@@ -28,6 +28,14 @@ void barrier(const Group& self, Any timeout, Any stream) {
   });
 }
 
+void unregister_buffer(const Group& self, Any alias, Any timeout, Any stream) {
+  collective("unregister_buffer", self, stream).run([&](Operands& in) {
+    return [&, options = within(timeout), data = in.read(alias, "alias")] {
+      self.unregister_buffer(data, in.on_stream(options));
+    };
+  });
+}
+
 void broadcast(const Group& self, Any tensor, Any root, Any timeout, Any stream) {
   collective("broadcast", self, stream).run([&](Operands& in) {
     const int from = Operands::rank(root, "root");
@@ -141,6 +149,7 @@ void bind_transfers(nb::class_<Group>& group) {
       .def("all_gather", &all_gather, dst, src, "counts"_a.none(), timeout, stream)
       .def("all_to_all", &all_to_all, dst, src, "receive_counts"_a.none(), "send_counts"_a.none(),
            timeout, stream)
+      .def("unregister_buffer", &unregister_buffer, "alias"_a.none(), timeout, stream)
       .def("send", &send, src, "rank"_a.none(), timeout, stream)
       .def("receive", &receive, dst, "rank"_a.none(), timeout, stream)
       .def("send_receive", &send_receive, src, "to_rank"_a.none(), dst, "from_rank"_a.none(),
@@ -171,7 +180,6 @@ void bind_memory_and_teams(nb::class_<Group>& group) {
       .def("free", &Group::free, "tensor"_a, "options"_a, Blocking())
       .def("register_buffer", &register_buffer, "buffer"_a, "descriptor"_a.none(), "options"_a,
            Blocking())
-      .def("unregister_buffer", &Group::unregister_buffer, "alias"_a, "options"_a, Blocking())
       .def("kernel_handle", &kernel_handle, "device"_a, "wait_limit"_a, "options"_a)
       .def("peer", &Group::peer, "tensor"_a, "rank"_a)
       .def("is_symmetric", &Group::is_symmetric, "tensor"_a)

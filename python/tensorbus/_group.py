@@ -16,6 +16,12 @@ from ._tensor import Tensor
 Compare = Literal["==", "!=", "<", "<=", ">", ">="]
 
 
+class _KernelHandle(bytes):
+    """Keeps its team, whose memory the bytes point to."""
+
+    team: Group
+
+
 class Group(Collectives, Context):
     """One rank's handle on a group, or on a team split from it. Get one from `Bus.join` or `init`.
 
@@ -93,23 +99,25 @@ class Group(Collectives, Context):
             number, options = _number_of(descriptor), _core.CallOptions(timeout)
         return Tensor(self._native.register_buffer(native, number, options))
 
-    def unregister_buffer(self, alias: object, *, timeout: float | None = None) -> None:
-        """Collective. Ends a registration. The buffer stays as it is."""
-        with _operands.reading("unregister_buffer", self._native):
-            arguments = _operands.tensor(alias, "alias", False), _core.CallOptions(timeout)
-        self._native.unregister_buffer(*arguments)
+    def unregister_buffer(
+        self, alias: object, *, timeout: float | None = None, stream: object = None
+    ) -> None:
+        """Collective. Ends a registration, after the stream's work. The buffer stays as it is."""
+        self._native.unregister_buffer(alias, timeout, stream)
 
     def kernel_handle(
         self, device: object, *, wait_limit: float = 60, timeout: float | None = None
     ) -> bytes:
         """Collective. A `tensorbus::gpu::Team`, for a kernel on that device to take by value.
 
-        It lasts until this rank leaves. Each wait in a kernel ends after `wait_limit` seconds.
+        It keeps this Group alive. Each wait in a kernel ends after `wait_limit` seconds.
         """
         with _operands.reading("kernel_handle", self._native):
             arguments = _device.parse(device), _operands.number(wait_limit, "float64", "wait_limit")
             options = _core.CallOptions(timeout)
-        return self._native.kernel_handle(*arguments, options)
+        handle = _KernelHandle(self._native.kernel_handle(*arguments, options))
+        handle.team = self
+        return handle
 
     def peer(self, tensor: object, rank: int) -> Tensor:
         """A direct view of the rank's copy of a symmetric tensor."""

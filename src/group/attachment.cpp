@@ -24,6 +24,17 @@ Backend& prepared(Backend& backend, int ranks) {
   return backend;
 }
 
+/// Even an idle stream takes a moment to answer, so the shortest timeouts are stretched.
+Deadline deadline_for_stream(Duration timeout) {
+  Deadline::check(timeout);
+  return Deadline::after(std::max<Duration>(timeout, std::chrono::milliseconds(50)));
+}
+
+void await_work(Deadline deadline, const std::function<bool()>& done) {
+  if (!poll_until(deadline, done))
+    fail<Timeout>("the work queued before the call did not end in time");
+}
+
 }  // namespace
 
 Attachment::Attachment(const Roster& roster, Backend& backend)
@@ -46,23 +57,25 @@ Mark Attachment::mark(const Queue& queue, Duration timeout) {
   event->record(queue.stream);
   if (timeout != forever) watchdog_.limit(event, Deadline::after(timeout));
   const std::scoped_lock lock(mutex_);
-  if (!marks_.contains(queue.stream)) {
+  const std::pair key(queue.stream, std::this_thread::get_id());
+  if (!marks_.contains(key)) {
     std::erase_if(marks_, [](const auto& entry) { return entry.second->done(); });
   }
-  return marks_[queue.stream] = event;
+  return marks_[key] = event;
 }
 
 std::vector<Mark> Attachment::marks() {
   std::vector<Mark> marks;
   const std::scoped_lock lock(mutex_);
+  marks.reserve(marks_.size());
   for (const auto& [stream, mark] : marks_) marks.push_back(mark);
   return marks;
 }
 
-void Attachment::finish() {
+void Attachment::finish(Duration timeout) {
+  const Deadline deadline = deadline_for_stream(timeout);
   for (const Mark& mark : marks()) {
-    poll_until(Deadline::never(),
-               [&] { return roster_.failure().cause != Cause::none || mark->done(); });
+    await_work(deadline, [&] { return roster_.failure().cause != Cause::none || mark->done(); });
   }
 }
 
@@ -73,12 +86,18 @@ void Attachment::finish_or_fail() noexcept try {
   roster_.keep_first(failure_of(Cause::gave_up, roster_.rank()));
 }
 
-void wait_on_host(const Stream& stream) {
+Venue venue_of(const Queue& queue) {
+  return is_capturing(*queue.backend, queue.stream) ? Venue::graph : Venue::device;
+}
+
+void wait_on_host(const Stream& stream, Duration timeout) {
   Backend& backend = Backend::of(stream.device());
   if (is_capturing(backend, stream.handle())) {
     fail<Unsupported>("the host must wait for the stream in this call, so no graph can capture it");
   }
-  wait_for_stream(backend, stream.handle());
+  Event event(backend);
+  event.record(stream.handle());
+  await_work(deadline_for_stream(timeout), [&] { return event.done(); });
 }
 
 }  // namespace tensorbus::group

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <vector>
 
 #include "group/range_table.hpp"
@@ -30,8 +31,8 @@ class Attachment : Immovable {
   Mark mark(const Queue& queue, Duration timeout = forever);
   /// The last on each stream, of those that may not be done.
   [[nodiscard]] std::vector<Mark> marks();
-  /// Waits for them all, unless the group fails first.
-  void finish();
+  /// Waits for them all, unless the group fails first. Throws Timeout, which fails nothing.
+  void finish(Duration timeout = forever);
   /// The same, for a rank that leaves. If it cannot wait, the group fails.
   void finish_or_fail() noexcept;
 
@@ -41,10 +42,13 @@ class Attachment : Immovable {
   std::shared_ptr<RangeTable> ranges_;
   Watchdog watchdog_;
   std::mutex mutex_;
-  std::map<void*, Mark> marks_;
+  /// By thread too, because CUDA has one handle for every thread's own default stream.
+  std::map<std::pair<void*, std::thread::id>, Mark> marks_;
 };
 
-/// For a call that the host carries out. Throws if the stream is capturing.
-void wait_on_host(const Stream& stream);
+[[nodiscard]] Venue venue_of(const Queue& queue);
+
+/// For a call that the host carries out. Throws if the stream is capturing, or is late.
+void wait_on_host(const Stream& stream, Duration timeout);
 
 }  // namespace tensorbus::group

@@ -27,8 +27,9 @@ Call::Call(Team& team, Operation operation, Duration timeout)
 }
 
 void Call::aim_at_stream(Backend& backend, const std::optional<Stream>& stream) {
-  if (backend.is_host()) return wait_on_host(stream.value());
+  if (backend.is_host()) return wait_on_host(stream.value(), timeout_);
   queue_ = team_.device_side(backend).attachment.queue_on(stream);
+  venue_ = venue_of(queue_);
 }
 
 void Call::post() noexcept {
@@ -80,7 +81,7 @@ void Call::release() {
 }
 
 void Call::open(const Signature& call) {
-  const Signature signature = call.placed(is_on_device());
+  const Signature signature = call.placed(venue_);
   Deadline::check(timeout_);
   team_.slot(rank(), step_ + 1).signature = signature;
   phase_ = Phase::committed;

@@ -112,6 +112,7 @@ class Call : Immovable {
   Duration timeout_;
   Waiter waiter_;
   Queue queue_;
+  Venue venue_ = Venue::host;
   Phase phase_ = Phase::open_to_errors;
 };
 

@@ -16,9 +16,11 @@ void fetch(Lane& lane, void* to, const std::byte* from, std::int64_t bytes) {
 
 }  // namespace
 
-void wait_for_earlier_work(const View& view, const std::optional<Stream>& stream) {
+void wait_for_earlier_work(const View& view, const std::optional<Stream>& stream,
+                           Duration timeout) {
   Backend& backend = *view.storage->backend;
-  if (stream || !backend.is_host()) wait_on_host(stream.value_or(Stream(backend.device())));
+  if (stream || !backend.is_host())
+    wait_on_host(stream.value_or(Stream(backend.device())), timeout);
   if (view.storage->ready) view.storage->ready->wait();
 }
 

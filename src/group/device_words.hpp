@@ -10,7 +10,8 @@ namespace tensorbus::group {
 
 /// Waits for the work that a call on the view follows: the stream's, or on a device the default
 /// stream's.
-void wait_for_earlier_work(const View& view, const std::optional<Stream>& stream);
+void wait_for_earlier_work(const View& view, const std::optional<Stream>& stream,
+                           Duration timeout = forever);
 
 /// Returns the word's earlier value.
 [[nodiscard]] detail::Word change_on_device(Team& team, Backend& backend, std::byte* word,

@@ -32,7 +32,7 @@ void Group::barrier(const CallOptions& options) const {
   run_collective(*team_, Operation::barrier, options.timeout, [&](Call& call) {
     if (options.stream && !options.stream->device().is_host())
       return queue_barrier(call, *options.stream);
-    if (team_->world().attachment() != nullptr) team_->finish_queued();
+    if (team_->world().attachment() != nullptr) team_->finish_queued(options.timeout);
     call.agree();
   });
 }
@@ -53,7 +53,8 @@ std::vector<int> Group::lost_ranks() const {
   for (int rank = 0; failure.cause != Cause::none && rank < size(); ++rank) {
     const int member = team_->world_rank(rank);
     if (world.life_of(member) == sync::Life::ended || world.seat(member).lost ||
-        (failure.cause == Cause::left && failure.rank == member)) {
+        ((failure.cause == Cause::left || failure.cause == Cause::gave_up) &&
+         failure.rank == member)) {
       lost.push_back(rank);
     }
   }

@@ -33,14 +33,14 @@ Passage::Passage(Team& team, const Buffer& buffer, int peer, bool sends, const C
       turn_(team, sends ? team.link(peer).sending : team.link(peer).receiving,
             sends ? "sending to that rank" : "receiving from that rank"),
       pipe_(sends ? team.pipe(team.rank(), peer) : team.pipe(peer, team.rank())),
-      signature_(Signature::of(Operation::send, buffer.dtype, buffer.count)
-                     .placed(!buffer.backend().is_host())),
+      signature_(Signature::of(Operation::send, buffer.dtype, buffer.count)),
       position_((sends ? pipe_.written : pipe_.read).load(std::memory_order_relaxed)) {
   if (!buffer.backend().is_host()) {
     queued_ = std::make_unique<QueuedMessage>(team, buffer_, peer, sends, options);
+    signature_ = signature_.placed(queued_->venue());
     return;
   }
-  if (options.stream) wait_on_host(*options.stream);
+  if (options.stream) wait_on_host(*options.stream, options.timeout);
   buffer.order_before(nullptr);
 }
 

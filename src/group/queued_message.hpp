@@ -12,6 +12,7 @@ class QueuedMessage : Immovable {
  public:
   QueuedMessage(Team& team, const Buffer& buffer, int peer, bool sends, const CallOptions& options);
 
+  [[nodiscard]] Venue venue() const { return venue_of(queue_); }
   /// Tells the receiver where the source lies.
   void accept(Location location);
   /// Does what it can now, and returns whether that was anything.

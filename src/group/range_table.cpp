@@ -25,12 +25,14 @@ void RangeTable::write(void* to, const void* from, std::size_t bytes) const {
   backend_.call(&tb_plugin::synchronize_stream, stream_.handle());
 }
 
-void RangeTable::announce_failure(const std::uint32_t& set) const {
+void RangeTable::announce_failure(const std::uint32_t& set) const noexcept try {
   backend_.call(&tb_plugin::copy, &directory()->failed, &set, sizeof set, TB_HOST_TO_DEVICE,
                 stream_.handle());
   Event copied(backend_);
   copied.record(stream_.handle());
-  poll_until(Deadline::after(std::chrono::milliseconds(20)), [&] { return copied.done(); });
+  poll_until(Deadline::after(std::chrono::seconds(1)), [&] { return copied.done(); });
+} catch (const std::exception& error) {
+  log(error.what());
 }
 
 std::uint32_t RangeTable::take_index() {

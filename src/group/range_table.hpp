@@ -35,9 +35,9 @@ class RangeTable : Immovable {
   }
   /// Copies to the device, beside whatever runs there, and returns when that has ended.
   void write(void* to, const void* from, std::size_t bytes) const;
-  /// Sets Directory::failed from a word of pinned memory. It waits only briefly, because the copy
-  /// may share a hardware queue with a stream that is yet to be released.
-  void announce_failure(const std::uint32_t& set) const;
+  /// Sets Directory::failed from a word of pinned memory. The copy may share a hardware queue with
+  /// a stream that is yet to be released.
+  void announce_failure(const std::uint32_t& set) const noexcept;
 
  private:
   [[nodiscard]] std::uint32_t take_index();

@@ -42,8 +42,6 @@ Failure Roster::find_failure() const noexcept {
 }
 
 void Roster::keep_first(Failure failure) const noexcept {
-  const bool is_to_blame = failure.cause == Cause::aborted || failure.cause == Cause::gave_up;
-  if (is_to_blame && failure.rank == rank_) seat(rank_).lost = true;
   Failure none;
   header_->failure.compare_exchange_strong(none, failure);
 }

@@ -34,13 +34,13 @@ bool holds(T left, Compare compare, T right) noexcept {
 class Condition {
  public:
   Condition(Team& team, const Tensor& signals, Compare compare, Word value,
-            const std::optional<Stream>& stream)
+            const WaitOptions& options)
       : buffer_(Buffer::to_read(signals, "signal")), compare_(compare), value_(value) {
     team.check();
     static_cast<void>(symbol_of(compare));
     check_words(*buffer_.view, value.dtype, "signal");
     if (buffer_.count > 0) found_ = find_symmetric(team, *buffer_.view, team.rank(), "signal");
-    wait_for_earlier_work(*buffer_.view, stream);
+    wait_for_earlier_work(*buffer_.view, options.stream, options.timeout);
   }
 
   [[nodiscard]] std::int64_t count() const noexcept { return buffer_.count; }
@@ -112,7 +112,7 @@ bool await_signals(Team& team, const WaitOptions& options, const group::Region* 
 void Group::await_all(const Tensor& signals, Compare compare, Word value,
                       const WaitOptions& options) const {
   team_->act("wait_until", [&] {
-    Condition condition(*team_, signals, compare, value, options.stream);
+    Condition condition(*team_, signals, compare, value, options);
     std::int64_t index = 0;
     const auto ready = [&] { return (index = condition.find(false, index)) == condition.count(); };
     if (!await_signals(*team_, options, condition.region(), ready)) condition.fail_late(index);
@@ -122,7 +122,7 @@ void Group::await_all(const Tensor& signals, Compare compare, Word value,
 std::int64_t Group::await_any(const Tensor& signals, Compare compare, Word value,
                               const WaitOptions& options) const {
   return team_->act("wait_any", [&] {
-    Condition condition(*team_, signals, compare, value, options.stream);
+    Condition condition(*team_, signals, compare, value, options);
     if (condition.count() == 0) fail<InvalidArgument>("there are no signals to wait for");
     std::int64_t index = 0;
     const auto ready = [&] { return (index = condition.find(true)) < condition.count(); };
@@ -134,7 +134,7 @@ std::int64_t Group::await_any(const Tensor& signals, Compare compare, Word value
 bool Group::test_all(const Tensor& signals, Compare compare, Word value,
                      const ReadOptions& options) const {
   return team_->act("test", [&] {
-    Condition condition(*team_, signals, compare, value, options.stream);
+    Condition condition(*team_, signals, compare, value, {.stream = options.stream});
     const Failure failure = team_->world().find_failure();
     if (condition.find(false) == condition.count()) return true;
     if (failure.cause != Cause::none) team_->world().raise(failure);

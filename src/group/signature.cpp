@@ -31,6 +31,12 @@ std::string_view to_string(Operation operation) noexcept {
   return "an unknown operation";
 }
 
+const char* Signature::describe_place() const noexcept {
+  const auto venue = static_cast<Venue>(root >> venue_shift);
+  if (venue == Venue::host) return "";
+  return venue == Venue::device ? " on a device" : " on a device, capturing a graph";
+}
+
 std::string Signature::describe_elements() const {
   const DType dtype{static_cast<DType::Code>(code & ~padded_bit), bits, lanes,
                     (code & padded_bit) != 0};
@@ -47,7 +53,7 @@ std::string Signature::describe() const {
   }
   if (lanes != 0) words += " of " + describe_elements();
   if (operation == broadcast || operation == reduce)
-    words += text(" with root {}", root & ~device_bit);
+    words += text(" with root {}", root % (1U << venue_shift));
   return words + describe_place();
 }
 

@@ -36,6 +36,9 @@ enum class Operation : std::uint8_t {
 /// The name of the call that users make.
 [[nodiscard]] std::string_view to_string(Operation operation) noexcept;
 
+/// Where a call works. Ranks that differ in capturing would fall a call out of step.
+enum class Venue : std::uint8_t { host, device, graph };
+
 /// All that the ranks of a collective must agree on. For a decline, `op` is the ErrorKind, and
 /// `count` the length of the reason.
 struct Signature {
@@ -45,12 +48,12 @@ struct Signature {
   std::uint8_t code = 0;
   std::uint8_t bits = 0;
   std::uint16_t lanes = 0;
-  /// Its top bit says that the call is on devices.
+  /// Its top two bits are the Venue.
   std::uint16_t root = 0;
   std::int64_t count = 0;
 
   static constexpr std::uint8_t padded_bit = 0x80;
-  static constexpr std::uint16_t device_bit = 0x8000;
+  static constexpr unsigned venue_shift = 14;
 
   [[nodiscard]] static Signature of(Operation operation, DType dtype, std::int64_t count,
                                     int root = 0, ReduceOp op = {}) noexcept {
@@ -64,16 +67,14 @@ struct Signature {
             count};
   }
 
-  [[nodiscard]] Signature placed(bool on_device) const noexcept {
+  [[nodiscard]] Signature placed(Venue venue) const noexcept {
     Signature signature = *this;
-    if (on_device) signature.root |= device_bit;
+    signature.root |= static_cast<std::uint16_t>(static_cast<unsigned>(venue) << venue_shift);
     return signature;
   }
 
   /// " on a device", or nothing.
-  [[nodiscard]] const char* describe_place() const noexcept {
-    return (root & device_bit) != 0 ? " on a device" : "";
-  }
+  [[nodiscard]] const char* describe_place() const noexcept;
   /// "5 float32"
   [[nodiscard]] std::string describe_elements() const;
   /// "reduce (sum) of 5 float32 with root 1"

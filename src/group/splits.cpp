@@ -56,7 +56,7 @@ os::Descriptors hand_out_kits(Call& call, const Teams& teams, const std::vector<
 }
 
 std::optional<Group> form_team(Call& call, const Choice& choice, const CallOptions& options) {
-  if (options.stream) wait_on_host(*options.stream);
+  if (options.stream) wait_on_host(*options.stream, options.timeout);
   const std::vector<Choice> choices = call.gather(choice);
   const Teams teams = sort_into_teams(call, choices);
   const std::vector<int>* own = choice.color ? &teams.at(*choice.color) : nullptr;

@@ -60,8 +60,9 @@ struct Registration {
 
 /// The buffer is its owner's to free once this returns, so no rank's device may still be using it.
 void wait_for_users(Call& call, Backend& backend, const std::optional<Stream>& stream) {
-  if (stream || !backend.is_host()) wait_on_host(stream.value_or(Stream(backend.device())));
-  if (!backend.is_host()) call.team().world().attach(backend).finish();
+  if (stream || !backend.is_host())
+    wait_on_host(stream.value_or(Stream(backend.device())), call.timeout());
+  if (!backend.is_host()) call.team().world().attach(backend).finish(call.timeout());
 }
 
 }  // namespace
@@ -82,7 +83,7 @@ Tensor Group::empty(const Shape& shape, DType dtype, const AllocateOptions& opti
 void Group::free(const Tensor& tensor, const CallOptions& options) const {
   run_collective(*team_, Operation::free, options.timeout, [&](Call& call) {
     const Found found = region_to_end(*team_, tensor, false);
-    if (options.stream) wait_on_host(*options.stream);
+    if (options.stream) wait_on_host(*options.stream, options.timeout);
     prepare(call, *found->backend).free(call, *found.region);
   });
 }

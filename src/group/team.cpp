@@ -88,10 +88,10 @@ void Team::check_open() const {
   fail<Closed>("this rank has left the {}", world_->has_left() ? "group" : "team");
 }
 
-void Team::finish_queued() {
+void Team::finish_queued(Duration timeout) {
   check();
   if (world_->attachment() == nullptr) return;
-  world_->attachment()->finish();
+  world_->attachment()->finish(timeout);
   check();
 }
 
@@ -125,7 +125,8 @@ void Team::leave() {
   if (collectives_.busy.exchange(true)) return;
   collectives_.heap.reset();
   collectives_.resharding.reset();
-  if (side != nullptr) side->collectives = {};
+  // A kernel may yet be launched with this team's handle.
+  if (side != nullptr) side->collectives = {.kernel_sync = side->collectives.kernel_sync};
 }
 
 void Team::fail_rank(int rank, const char* role) const {

@@ -133,7 +133,7 @@ class Team : Immovable {
     if (closed_.load(std::memory_order_relaxed)) check_open();
   }
   /// Also waits for the device work that this rank has queued in the group.
-  void finish_queued();
+  void finish_queued(Duration timeout = forever);
   /// As check(), and also looks for deaths.
   void check_everyone();
 

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -12,8 +13,9 @@
 
 namespace tensorbus::group {
 
-/// A thread that stands between a group's failure and one rank's device. It records what kernels
-/// report and what streams wait for in vain, and after any failure it releases both.
+/// Stands between a group's failure and one rank's device. It records what kernels report and what
+/// streams wait for in vain, and after any failure it releases both. A call of the driver may block
+/// behind a waiting stream, so the thread that releases makes none, and has a second run errands.
 class Watchdog : Immovable {
  public:
   Watchdog(Roster roster, Backend& backend, const RangeTable& ranges);
@@ -35,20 +37,30 @@ class Watchdog : Immovable {
   };
   using Watched = std::vector<std::shared_ptr<const Semaphores>>;
 
-  void run() noexcept;
+  void end() noexcept;
+  void guard() noexcept;
   void look(const Watched& watched);
-  [[nodiscard]] bool is_overdue();
+  void release(const Watched& watched);
+  void run_errands() noexcept;
+  /// Returns whether one of the rest is overdue.
+  [[nodiscard]] bool drop_those_done(std::vector<Limit>& limits) const noexcept;
   [[nodiscard]] gpu::detail::Control& control_on_host() const noexcept;
 
   Roster roster_;
   const RangeTable& ranges_;
   HostAccess page_;
   std::mutex mutex_;
-  std::condition_variable ending_;
+  /// The mutex guards all from here to the threads.
+  std::condition_variable changed_;
   bool ends_ = false;
+  bool overdue_ = false;
+  /// Once the device has been told, or that has taken too long, streams are released.
+  std::optional<Deadline> announcing_;
+  bool announced_ = false;
   std::vector<std::weak_ptr<const Semaphores>> watched_;
   std::vector<Limit> limits_;
-  std::thread thread_;
+  std::thread guard_;
+  std::thread errands_;
 };
 
 }  // namespace tensorbus::group

@@ -82,11 +82,16 @@ void World::leave() noexcept {
 
 void World::record(Cause cause, int rank, int detail) noexcept {
   release_name();
+  // A rank that has heard of a failure only follows it.
+  if (!raised_ && (cause == Cause::aborted || cause == Cause::gave_up) && rank == this->rank()) {
+    seat(rank).lost = true;
+  }
   keep_first(failure_of(cause, rank, detail));
 }
 
 void World::raise(Failure failure) {
   record(failure.cause, failure.rank, failure.detail);
+  raised_ = true;
   tell_launcher();
   throw_failure();
 }

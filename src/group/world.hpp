@@ -65,6 +65,7 @@ class World : public Roster, Immovable {
   std::string name_;
   bool crowded_ = false;
   std::atomic<bool> left_{false};
+  std::atomic<bool> raised_{false};
   os::Birthplace birthplace_;
   os::Descriptor claim_;    // guarded by the process lock
   std::string blame_file_;  // likewise

@@ -18,6 +18,10 @@ class SimRuntime:
     def allocate(self, nbytes):
         return self._sim.allocate(self._place[0], nbytes)
 
+    def free(self, address):
+        self._sim.synchronize(self._place[0])
+        self._sim.free(self._place[0], address)
+
     def held(self):
         return self._sim.held(*self._place)
 
@@ -44,6 +48,10 @@ class CudaRuntime:
         address = c_void_p()
         self._call("cuMemAlloc_v2", byref(address), c_uint64(nbytes))
         return address.value
+
+    def free(self, address):
+        """It waits for the whole device."""
+        self._call("cuMemFree_v2", c_uint64(address))
 
     @contextlib.contextmanager
     def held(self):

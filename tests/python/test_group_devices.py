@@ -174,6 +174,39 @@ def test_a_graph_replays_every_collective(sites, accelerator):
         ranks.run(check_collectives, kind, True)
 
 
+def test_ranks_must_agree_on_capturing(sites, accelerator):
+    def differ(me):
+        def call():
+            with pytest.raises(tb.InvalidArgument, match=r"rank 1 called .* capturing a graph"):
+                me.group.all_reduce(tensor, stream=me.site.stream)
+
+        rows, tensor = me.site.terms(BLOCK), me.site.memory("symmetric", BLOCK)
+        me.site.write(tensor, rows[me.rank])
+        me.site.runtime.capture(call) if me.rank == 1 else call()
+        me.group.all_reduce(tensor, stream=me.site.stream)
+        me.site.expect(tensor, added(rows))
+
+    sites(accelerator, accelerator).run(differ)
+
+
+def test_a_timeout_covers_the_hosts_wait_for_a_stream(sites, accelerator):
+    def wait(me):
+        words, stream = me.group.empty(2, "int32", me.site.device), me.site.stream
+        alias = me.site.memory("block", BLOCK)
+        with me.site.runtime.held():
+            me.group.put(words[:1], words[1:], 0, stream=stream)
+            for call in (
+                lambda: me.group.wait_until(words, "==", 1, timeout=0, stream=stream),
+                lambda: me.group.barrier(timeout=0),
+                lambda: me.group.unregister_buffer(alias, timeout=0, stream=stream),
+            ):
+                with pytest.raises(tb.Timeout, match="queued before the call"):
+                    call()
+        me.group.unregister_buffer(alias, stream=stream)
+
+    sites(accelerator).run(wait)
+
+
 def test_ranks_may_pass_different_kinds_of_memory(sites, accelerator):
     def add(me):
         rows = me.site.terms(BLOCK)
@@ -248,8 +281,10 @@ def test_the_end_of_a_rank_releases_a_stream_that_waits_for_it(sites, accelerato
         me.site.stream.synchronize()
 
     def replay_alone(me):
+        block = me.site.runtime.allocate(1 << 21)
         me.replay()
         me.replay()
+        me.site.runtime.free(block)
         me.site.stream.synchronize()
 
     def start_afresh(me):
@@ -328,13 +363,13 @@ def test_a_kernel_takes_the_handle_of_its_group(sites, accelerator):
     source = """
         #include <tensorbus/device/team.hpp>
         TB_KERNEL(describe, tensorbus::gpu::Team team, tb_i64* out) {
-          out[0] = team.rank, out[1] = team.size, out[2] = team.timeout_nanoseconds;
+          out[0] = team.rank, out[1] = team.sync->members[1] + 1, out[2] = team.timeout_nanoseconds;
         }
     """
 
     def launch(me):
         module = me.site.device.compile(source, options=[f"-I{tb.include_directory()}"])
-        handle = me.group.kernel_handle(me.site.device, wait_limit=1.5)
+        handle = me.group.split(0).kernel_handle(me.site.device, wait_limit=1.5)
         out = tb.empty(3, "int64", me.site.device)
         module.kernel("describe").launch(1, 1, [handle, out], stream=me.site.stream)
         return me.site.read(out).tolist()

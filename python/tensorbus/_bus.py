@@ -264,7 +264,8 @@ class Bus:
 
         With `after_readers`, it first waits until that many Bus objects have opened the version
         and none still holds it. On Timeout the name stays. After publishing a part, that is the
-        version which the part joins, whichever rank removes it.
+        version which the part joins, whichever rank removes it. A part of this Bus's that still
+        waits for the others is withdrawn: at the timeout, or at once without `after_readers`.
         """
         readers = _check.integer(after_readers, "after_readers", _check.UINT32)
         self._native.remove(_check.text(name, "name"), readers, _check.timeout(timeout))

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, overload
 
 from . import _check, _core, _device, _errors, _operands
 from ._functions import view_of
 from ._group import Group
 from ._intake import Intake, Use
-from ._layout import Layout
-from ._sharded import Sharded, as_sharded, take_sharded
+from ._layout import Layout, Mesh
+from ._placements import Replicate
+from ._sharded import Sharded, as_sharded, is_sharded, take_sharded
 from ._tensor import Tensor
 
 
@@ -52,12 +54,13 @@ def reshard(
     device unchanged, it is the source's own memory. If `to` is a Sharded or a DTensor, it is
     written, and `cast` lets it have another of float32, float16 and bfloat16.
 
-    `source` may be a dict. Then `to` is one Layout, or a dict with the same names.
+    `source` may be a dict. Then `to` is one Layout, or a dict with the same names. A plain tensor,
+    on either side, counts as replicated over the group.
     """
     if not isinstance(group, Group):
         raise _check.wrong("group", "a tensorbus.Group", group)
     with _operands.reading("reshard", group._native):
-        request = _Request(source, to, stream)
+        request = _Request(group, source, to, stream)
         target = None if device is None else _device.parse(device)
         options = _core.ReshardOptions(
             target, bool(cast), request.intake.stream_of_all_writes(target), _check.timeout(timeout)
@@ -69,7 +72,8 @@ def reshard(
 class _Request:
     """A lone tensor has the empty name."""
 
-    def __init__(self, source: object, to: object, stream: object) -> None:
+    def __init__(self, group: Group, source: object, to: object, stream: object) -> None:
+        self._group = group
         self.is_lone = not isinstance(source, Mapping)
         self.intake = Intake(stream)
         self._sources: dict[str, Sharded] = {}
@@ -81,8 +85,7 @@ class _Request:
             {"": source} if self.is_lone else _check.named(source, "source")
         ).items():
             with _about("source", name):
-                self._sources[name] = sharded = as_sharded(each)
-                self._native_sources[name] = take_sharded(self.intake, sharded, Use.COPY_FROM)
+                self._sources[name], self._native_sources[name] = self._take(each, Use.COPY_FROM)
         is_one = self.is_lone or isinstance(to, Layout)
         for name, each in (
             dict.fromkeys(self._sources, to) if is_one else _check.named(to, "to")
@@ -96,8 +99,19 @@ class _Request:
         if isinstance(target, Layout):
             self._targets[name], self._layouts[name] = target, target._native
         else:
-            self._targets[name] = sharded = as_sharded(target)
-            self._given[name] = take_sharded(self.intake, sharded, Use.WRITE)
+            self._targets[name], self._given[name] = self._take(target, Use.WRITE)
+
+    def _take(self, value: object, use: Use) -> tuple[Sharded, _core.Sharded]:
+        if is_sharded(value):
+            sharded = as_sharded(value)
+            return sharded, take_sharded(self.intake, sharded, use)
+        local, layout, rank = self.intake.take(value, use), self._replicated, self._group.rank
+        sharded = Sharded(value, local.shape, layout, rank)
+        return sharded, _core.Sharded(local, sharded.global_shape, layout._native, rank)
+
+    @cached_property
+    def _replicated(self) -> Layout:
+        return Layout(Mesh(range(self._group.size)), [Replicate()])
 
     def run(self, group: _core.Group, options: _core.ReshardOptions) -> dict[str, Sharded]:
         made = {}
@@ -114,7 +128,7 @@ class _Request:
         local = None
         if made is not None and (native := made.local) is not None:
             own = self._native_sources[name].local
-            stays = own is not None and own.address == native.address and target == source.layout
+            stays = own is not None and own.address == native.address
             local = view_of(source.local, native) if stays and native.size else Tensor(native)
         return Sharded(local, source.global_shape, target, source.rank)
 

@@ -92,6 +92,7 @@ class Snapshot(Mapping[str, Tensor]):
     def read_into(
         self,
         dests: Mapping[str, object] | Destinations,
+        *,
         cast: bool = False,
         stream: object = None,
     ) -> None:

@@ -168,7 +168,7 @@ void Bus::remove(std::string_view name, const RemoveOptions& options) const {
     check_name(name);
     const Deadline deadline = Deadline::after(options.timeout);
     const auto session = state_->session();
-    if (options.after_readers == 0) return session->client().remove({std::string(name)}, deadline);
+    if (options.after_readers == 0) return session->remove(std::string(name), deadline);
     session->remove_after_readers(std::string(name), options.after_readers, deadline);
   });
 }

@@ -10,6 +10,7 @@ namespace {
 /// Of each part. docs/limits.md gives it.
 constexpr std::ptrdiff_t most_waiting_steps = 4;
 constexpr std::size_t remembered_crews = 1024;
+constexpr std::size_t most_shown_steps = 4;
 
 /// What the parts of one version have in common.
 auto step_of(const Entry& entry) {
@@ -47,6 +48,30 @@ std::vector<Part> extract(std::vector<Part>& parts,
   return taken;
 }
 
+std::string show_step(const Portion& portion) {
+  return (portion.step ? text("step {}", *portion.step) : "the next version") +
+         (portion.run.empty() ? "" : " of run " + quote(portion.run));
+}
+
+/// A part that seems to be lacking may be waiting under another step, run or count.
+std::string show_other_steps(const std::vector<Part>& parts, const Entry& newest) {
+  std::map<decltype(step_of({})), std::vector<std::int64_t>> others;
+  for (const Part& part : parts) {
+    if (same_step(part.entry, newest)) continue;
+    others[step_of(part.entry)].push_back(part.entry.portion.part);
+  }
+  std::string shown;
+  std::size_t count = 0;
+  for (auto& [key, places] : others) {
+    if (++count > most_shown_steps) return shown + ", and more";
+    const auto& [total, step, run] = key;
+    std::ranges::sort(places);
+    shown += text("{} parts {} of {} for {}", count == 1 ? "; also waiting are" : ", and",
+                  show_list(places), total, show_step({0, total, step, run}));
+  }
+  return shown;
+}
+
 }  // namespace
 
 std::string Assembly::describe(std::string_view name) const {
@@ -58,9 +83,9 @@ std::string Assembly::describe(std::string_view name) const {
   for (const Part& part : found->second) {
     if (same_step(part.entry, newest)) missing.erase(part.entry.portion.part);
   }
-  return text("; {} lacks parts {} of {}",
-              newest.portion.step ? text("step {}", *newest.portion.step) : "the next version",
-              show_list(std::vector(missing.begin(), missing.end())), newest.portion.parts);
+  return text("; {} lacks parts {} of {}{}", show_step(newest.portion),
+              show_list(std::vector(missing.begin(), missing.end())), newest.portion.parts,
+              show_other_steps(found->second, newest));
 }
 
 std::vector<Part> Assembly::add(Part part) {

@@ -207,6 +207,12 @@ bool Catalog::remove_leftovers(const std::string& name) {
   return found;
 }
 
+void Catalog::withdraw(const std::string& name, std::uint64_t publisher) {
+  assembly_.discard_steps([&](const Part& part) {
+    return part.entry.name == name && part.entry.publisher == publisher;
+  });
+}
+
 // A name that ends by itself ends even if the disk is full. The next keeper then finds it retired.
 void Catalog::end(const std::string& name, Fate fate, std::optional<std::int32_t> pid) {
   if (const History* last = history(name)) {

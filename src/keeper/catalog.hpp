@@ -42,6 +42,8 @@ class Catalog : Immovable {
   void remove(const std::string& name, std::uint64_t request, const os::SharedDescriptor& after);
   /// Discards the name's waiting parts that were left to persist. False if it has none.
   bool remove_leftovers(const std::string& name);
+  /// Discards the name's steps in which that publisher has a part waiting.
+  void withdraw(const std::string& name, std::uint64_t publisher);
   void end_orphans();
   void end_all();
 

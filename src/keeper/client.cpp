@@ -165,16 +165,24 @@ void Client::remove(Remove request, Deadline deadline) {
     return removed.done;
   });
   if (!removed.done) {
-    fail<Timeout>("{} of {} readers have opened it, and processes {} still hold it",
-                  removed.readers, request.after_readers,
-                  show_list(std::vector<std::int64_t>(removed.reader_pids.begin(),
-                                                      removed.reader_pids.end())));
+    const std::vector<std::int64_t> pids(removed.reader_pids.begin(), removed.reader_pids.end());
+    fail<Timeout>("{} of {} readers have opened it{}", removed.readers, request.after_readers,
+                  pids.empty() ? "" : text(", and processes {} still hold it", show_list(pids)));
   }
   // So that the caller can allocate as much again at once.
   for (const auto& freed : reply.descriptors) {
     static_cast<void>(
         os::wait_for(freed->get(), POLLIN, std::min(deadline, Deadline::after(patience))));
   }
+}
+
+// A keeper that has just started may not have been told of the part yet.
+void Client::withdraw(const std::string& name, const Ledger& last) {
+  const bool decided = poll_until(Deadline::after(patience), [&] {
+    call(Frame::of(Withdraw{name})).expect(Kind::withdrawn);
+    return last.version() != 0;
+  });
+  if (!decided) fail_unanswered();
 }
 
 }  // namespace tensorbus::keeper

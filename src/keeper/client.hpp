@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "keeper/connection.hpp"
+#include "keeper/ledger.hpp"
 #include "keeper/watcher.hpp"
 #include "os/fork.hpp"
 
@@ -46,6 +47,9 @@ class Client : Immovable {
   [[nodiscard]] Listed list();
   /// Fills in the request's id.
   void remove(Remove request, Deadline deadline);
+  /// Discards this session's waiting parts of the name, of which `last` is the newest. Its ledger
+  /// then says whether it had joined a version first.
+  void withdraw(const std::string& name, const Ledger& last);
 
  private:
   [[nodiscard]] Frame call(const std::function<Frame()>& request, Deadline wait);

@@ -28,6 +28,8 @@ enum class Kind : std::uint16_t {
   removed = 11,
   stop = 12,
   stopped = 13,
+  withdraw = 19,
+  withdrawn = 20,
 
   // These travel on a watching connection, and have no reply.
   restore = 14,
@@ -213,5 +215,15 @@ struct Removed {
 
   static auto fields(auto& self) { return std::tie(self.done, self.readers, self.reader_pids); }
 };
+
+/// Discards each of the name's steps in which a part of this session's is waiting.
+struct Withdraw {
+  static constexpr Kind kind = Kind::withdraw;
+  std::string name;
+
+  static auto fields(auto& self) { return std::tie(self.name); }
+};
+
+using Withdrawn = Bare<Kind::withdrawn>;
 
 }  // namespace tensorbus::keeper

@@ -125,6 +125,9 @@ std::optional<Frame> answer(Catalog& catalog, const Hello& client, const Request
     case Kind::open: return answer_open(catalog, client, frame.as<Open>(), request.deadline);
     case Kind::list: return answer_list(catalog);
     case Kind::remove: return answer_remove(catalog, frame.as<Remove>());
+    case Kind::withdraw:
+      catalog.withdraw(frame.as<Withdraw>().name, client.session);
+      return Frame::of(Withdrawn{});
     default:
       fail<Unsupported>("the keeper does not know request {}; restart it with this release",
                         static_cast<int>(frame.kind));

@@ -47,9 +47,26 @@ void check_heads(const Section& section, std::int64_t parts) {
   }
 }
 
+/// Uneven shares of different numbers of heads would part query heads from their keys.
+void check_head_groups(const std::vector<Section>& sections, std::int64_t parts) {
+  for (const Section& section : sections) {
+    const std::int64_t heads = section.heads.value_or(parts);
+    if (heads < parts || heads % parts == 0) continue;
+    for (const Section& other : sections) {
+      if (other.heads.value_or(heads) == heads) continue;
+      fail<InvalidArgument>(
+          "sections of {} and {} heads must divide evenly among the {} ranks, or query heads would "
+          "meet the wrong keys; use a number of ranks that divides each count, or is a multiple of "
+          "it",
+          heads, *other.heads, parts);
+    }
+  }
+}
+
 /// Ranks that share a head must have it at one place, or a query head would meet the wrong key.
 void check_sections(const Shard& shard, std::int64_t parts) {
   for (const Section& section : shard.sections) check_heads(section, parts);
+  check_head_groups(shard.sections, parts);
   const auto is_shared = [&](const Section& each) { return each.heads.value_or(parts) < parts; };
   if (std::ranges::none_of(shard.sections, is_shared)) return;
   for (const Section& section : shard.sections) {

@@ -92,7 +92,7 @@ Account Account::of(Items items, const ReshardOptions& options) {
     account.entries.push_back({std::string(item.name), item.source->global_shape,
                                index_of(item.source->layout), index_of(*item.layout),
                                local_of(item.source_view()), local_of(item.given_view()),
-                               item.stays(options)});
+                               item.stays(options), item.first_with_source, item.twin});
   }
   return account;
 }

@@ -43,10 +43,13 @@ struct Entry {
   std::optional<Local> source{};
   std::optional<Local> given{};
   bool stays = false;
+  /// As in its Item.
+  std::uint32_t first_with_source = 0;
+  std::optional<std::uint32_t> twin{};
 
   static auto fields(auto& self) {
     return std::tie(self.name, self.global_shape, self.source_layout, self.destination_layout,
-                    self.source, self.given, self.stays);
+                    self.source, self.given, self.stays, self.first_with_source, self.twin);
   }
 };
 

@@ -43,7 +43,7 @@ Lender::Lender(Team& team, Items items) {
 Address Lender::expose(Team& team, const Item& item) {
   const View* view = item.source_view();
   // With an unchanged layout, each rank reads only its own.
-  if (view == nullptr || view->geometry.size() == 0 || item.source->layout == *item.layout) {
+  if (view == nullptr || view->geometry.size() == 0 || item.keeps_layout()) {
     return {};
   }
   if (view->storage->backend->is_host()) {

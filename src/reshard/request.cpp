@@ -1,6 +1,7 @@
 #include "reshard/request.hpp"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <vector>
 
@@ -49,7 +50,7 @@ void check_apart(Items items, const ReshardOptions& options, int rank) {
   std::vector<std::string_view> names;
   for (const Item& item : items) {
     if (const View* source = item.source_view()) views.push_back({source, false});
-    if (item.given_view() != nullptr && !item.stays(options)) {
+    if (item.given_view() != nullptr && !item.stays(options) && !item.twin) {
       views.push_back({item.given_view(), true});
     }
     names.resize(views.size(), item.name);
@@ -64,13 +65,67 @@ void check_apart(Items items, const ReshardOptions& options, int rank) {
   });
 }
 
+/// Its placements, with each dimension counted from the front.
+std::vector<Placement> placements_of(const Layout& layout, const Shape& global_shape) {
+  std::vector<Placement> placements = layout.placements();
+  for (Placement& placement : placements) {
+    Shard* shard = std::get_if<Shard>(&placement);
+    if (shard == nullptr || shard->dimension >= 0) continue;
+    shard->dimension += static_cast<int>(global_shape.size());
+  }
+  return placements;
+}
+
+bool move_alike(const Item& one, const Item& other) {
+  return one.source->global_shape == other.source->global_shape &&
+         one.source->layout == other.source->layout && *one.layout == *other.layout;
+}
+
+/// Finds the first of the views that are the same memory.
+class FirstViews {
+ public:
+  std::uint32_t find_or_add(const View& view, std::uint32_t index) {
+    auto& known = by_address_[view.data];
+    for (const auto& [other, first] : known) {
+      if (other->same_as(view)) return first;
+    }
+    known.emplace_back(&view, index);
+    return index;
+  }
+
+ private:
+  std::map<const std::byte*, std::vector<std::pair<const View*, std::uint32_t>>> by_address_;
+};
+
 }  // namespace
+
+bool Item::keeps_layout() const {
+  const Layout& from = source->layout;
+  if (from == *layout) return true;
+  return !from.placements().empty() && from.mesh() == layout->mesh() &&
+         placements_of(from, source->global_shape) == placements_of(*layout, source->global_shape);
+}
 
 bool Item::stays(const ReshardOptions& options) const {
   const View* own = source_view();
-  if (own == nullptr || source->layout != *layout) return false;
+  if (own == nullptr || !keeps_layout()) return false;
   if (given != nullptr) return given_view() != nullptr && given_view()->same_as(*own);
   return !options.device || *options.device == own->storage->backend->device();
+}
+
+void find_ties(std::span<Item> items, const ReshardOptions& options) {
+  FirstViews sources;
+  FirstViews destinations;
+  for (std::uint32_t index = 0; index < items.size(); ++index) {
+    Item& item = items[index];
+    if (const View* source = item.source_view()) {
+      item.first_with_source = sources.find_or_add(*source, index);
+    }
+    const View* given = item.given_view();
+    if (given == nullptr || given->geometry.size() == 0 || item.stays(options)) continue;
+    const std::uint32_t first = destinations.find_or_add(*given, index);
+    if (first != index && move_alike(items[first], item)) item.twin = first;
+  }
 }
 
 void check_items(Items items, const Group& group, const ReshardOptions& options) {
@@ -79,7 +134,14 @@ void check_items(Items items, const Group& group, const ReshardOptions& options)
       check_mesh(item.source->layout, group.size());
       check_mesh(*item.layout, group.size());
       check_share(*item.source, "source", group.rank());
-      if (item.given != nullptr) check_given(item, options, group.rank());
+      if (item.given != nullptr) {
+        check_given(item, options, group.rank());
+      } else if (options.cast) {
+        fail<InvalidArgument>(
+            "cast is for memory that is given, but rank {} gave a layout; give a destination of "
+            "the dtype that you want",
+            group.rank());
+      }
     });
   }
   check_apart(items, options, group.rank());

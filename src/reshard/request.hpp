@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -19,11 +20,16 @@ struct Item {
   const Layout* layout = nullptr;
   /// Null if it goes into new memory.
   const Sharded* given = nullptr;
+  /// The index of the first item whose source is this one's memory, on this rank.
+  std::uint32_t first_with_source = 0;
+  /// The index of an earlier item that writes the same destination, and so stands for this one.
+  std::optional<std::uint32_t> twin{};
 
   // Each is null where this rank has no such tensor.
   [[nodiscard]] const View* source_view() const noexcept { return view_of(source); }
   [[nodiscard]] const View* given_view() const noexcept { return view_of(given); }
 
+  [[nodiscard]] bool keeps_layout() const;
   /// Whether this rank's source is already its result.
   [[nodiscard]] bool stays(const ReshardOptions& options) const;
 
@@ -41,6 +47,9 @@ decltype(auto) for_tensor(std::string_view name, Body&& body) {
   if (name.empty()) return std::forward<Body>(body)();
   return in_context("tensor", name, std::forward<Body>(body));
 }
+
+/// Notes which items are the same memory, as tied weights are.
+void find_ties(std::span<Item> items, const ReshardOptions& options);
 
 /// Checks all that a rank can check by itself.
 void check_items(Items items, const Group& group, const ReshardOptions& options);

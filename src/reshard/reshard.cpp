@@ -38,7 +38,8 @@ std::vector<Item> items_of(const ShardedTensors& sources, const Targets& targets
 ShardedTensors run(const Group& group, const ReshardOptions& options,
                    const std::function<std::vector<Item>()>& list_items) {
   const auto body = [&](group::Call& call) {
-    const std::vector<Item> items = list_items();
+    std::vector<Item> items = list_items();
+    resharding::find_ties(items, options);
     check_items(items, group, options);
     std::vector<std::optional<Tensor>> made = exchange(call, items, options);
     ShardedTensors results;

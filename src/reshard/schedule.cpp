@@ -88,6 +88,7 @@ class Scheduler {
     check_reductions(item, dtypes_[index]);
     const std::optional<Shape> shape = item.layout->local_shape(global_shape, rank_);
     if (!shape || item.stays(*options_)) return;
+    if (item.twin) return check_tied(index, *item.twin);
     const Region& destination =
         schedule_.destinations[index].emplace(destination_of(index, *shape));
     const std::vector<int> distances = distances_to(index, *destination.start.backend);
@@ -97,6 +98,20 @@ class Scheduler {
       schedule_.direct.fill(destination, element_of(*plan.fill, destination.geometry.dtype));
     }
     for (const Piece& piece : plan.pieces) route(index, piece, plan.reduction, distances);
+  }
+
+  /// One copy serves two names only if their sources are one on every rank.
+  void check_tied(std::size_t index, std::size_t twin) const {
+    for (std::size_t rank = 0; rank < bases_.ranks; ++rank) {
+      const std::vector<Entry>& entries = situation_->accounts[rank].entries;
+      const Entry& entry = entries[index];
+      if (!entry.source || entry.source->geometry.size() == 0) continue;
+      if (entry.first_with_source == entries[twin].first_with_source) continue;
+      fail<InvalidArgument>(
+          "the destination is also that of {}, but their sources are not tied on rank {}; pass "
+          "only one of them",
+          quote(items_[twin].name), rank);
+    }
   }
 
   static void check_reductions(const Item& item, DType dtype) {

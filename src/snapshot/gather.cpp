@@ -1,5 +1,6 @@
 #include "snapshot/gather.hpp"
 
+#include "base/error.hpp"
 #include "tensor/pieces.hpp"
 
 namespace tensorbus {
@@ -19,7 +20,16 @@ const Plan& Gatherer::plan(const IndexedTensor& tensor, const Layout& layout, in
     };
     planner = planners_.emplace(distances, PlanOptions{distance}).first;
   }
-  return planner->second.plan(tensor.shape, tensor.layout.value_or(Layout::whole()), layout, rank);
+  const Layout source = tensor.layout.value_or(Layout::whole());
+  try {
+    return planner->second.plan(tensor.shape, source, layout, rank);
+  } catch (const InvalidArgument& error) {
+    if (tensor.records.size() > 1 || source.mesh().ranks().size() == 1) throw;
+    fail<InvalidArgument>(
+        "{}; the version has only rank {}'s shard, so see that each rank publishes with part= and "
+        "parts=",
+        error.what(), tensor.records.front()->rank());
+  }
 }
 
 void Gatherer::add(const IndexedTensor& tensor, const Plan& plan, const Region& destination,

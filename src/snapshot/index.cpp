@@ -57,6 +57,7 @@ Index::Index(std::span<const Manifest> parts) try {
     sources_.push_back({part.table, part.segments.size(), records_.size()});
     auto table = decode<Table>(part.table);
     std::vector<Layout> layouts;
+    layouts.reserve(table.layouts.size());
     for (const std::string& bytes : table.layouts) layouts.push_back(Layout::decode(bytes));
     const auto first_segment = static_cast<std::uint32_t>(reached_.size());
     reached_.resize(reached_.size() + part.segments.size());

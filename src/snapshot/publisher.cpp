@@ -134,13 +134,25 @@ std::vector<keeper::Ledger> Publisher::loans(const std::string& name) {
   return ledgers;
 }
 
+std::optional<keeper::Ledger> Publisher::last_part(const std::string& name) {
+  const os::ProcessLock lock;
+  const auto last = std::ranges::find(last_parts_, name, &decltype(last_parts_)::value_type::first);
+  return last == last_parts_.end() ? std::nullopt : std::optional(last->second);
+}
+
+void Publisher::remove(const std::string& name, Deadline deadline) {
+  const auto part = last_part(name);
+  const bool was_waiting = part && part->version() == 0;
+  if (part) client_.withdraw(name, *part);
+  try {
+    client_.remove({name}, deadline);
+  } catch (const NotFound&) {
+    if (!was_waiting) throw;
+  }
+}
+
 keeper::Ledger Publisher::ledger_to_remove(const std::string& name, Deadline deadline) {
-  const auto part = [&]() -> std::optional<keeper::Ledger> {
-    const os::ProcessLock lock;
-    const auto last =
-        std::ranges::find(last_parts_, name, &decltype(last_parts_)::value_type::first);
-    return last == last_parts_.end() ? std::nullopt : std::optional(last->second);
-  }();
+  const auto part = last_part(name);
   if (!part) {
     const auto current = client_.open({.name = name, .peek = true}, {});
     return keeper::Ledger(current.descriptors[keeper::ledger_descriptor]);
@@ -149,8 +161,13 @@ keeper::Ledger Publisher::ledger_to_remove(const std::string& name, Deadline dea
     client_.check_open();
     return part->version() != 0;
   };
-  if (!poll_until(deadline, decided)) fail<Timeout>("its part still waits for the others");
+  const bool in_time = poll_until(deadline, decided);
+  // The last part may still reach the keeper first, and then there is a version after all.
+  if (!in_time) client_.withdraw(name, *part);
   if (part->version() != keeper::Ledger::withdrawn) return *part;
+  if (!in_time) {
+    fail<Timeout>("the other parts did not come, so its part was withdrawn; nobody has read it");
+  }
   fail<NotFound>(
       "its part was discarded, and nobody has read it: another rank has ended, or has gone on "
       "without it");

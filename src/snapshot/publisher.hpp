@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -71,6 +72,8 @@ class Publisher : Immovable {
 
   /// Notes that a version shares the caller's own memory.
   void note_loan(const std::string& name, const keeper::Ledger& ledger);
+  /// Removes the current version, and this session's waiting parts.
+  void remove(const std::string& name, Deadline deadline);
   /// Removes the version that this session's last part joins, or else the current one, once that
   /// many readers have opened it. When this returns, no reader holds it, or any earlier loan under
   /// the name. A newer version is left alone.
@@ -81,7 +84,9 @@ class Publisher : Immovable {
  private:
   [[nodiscard]] std::vector<keeper::Ledger> loans(const std::string& name);
   void note_commit(const Terms& terms, const keeper::Ledger& ledger);
-  /// Of the version to remove. It waits for a part to join one.
+  [[nodiscard]] std::optional<keeper::Ledger> last_part(const std::string& name);
+  /// Of the version to remove. It waits for a part to join one, and withdraws a part that has not
+  /// by the deadline.
   [[nodiscard]] keeper::Ledger ledger_to_remove(const std::string& name, Deadline deadline);
 
   keeper::Client client_;

@@ -96,6 +96,8 @@ def test_layouts_are_values_that_print_as_python_and_pickle():
         (lambda: on([0, 1], Shard(0, sections=[(5, 2)])), "cannot have 2 heads"),
         (lambda: on(range(3), Shard(0, sections=[(4, 2)])), "3 ranks cannot share 2 heads"),
         (lambda: on(range(4), Shard(0, sections=[(6, 6), (2, 2)])), "must divide evenly"),
+        (lambda: on([0, 1], Shard(0, sections=[(9, 9), (3, 3), (3, 3)])), "9 and 3 heads"),
+        (lambda: on(range(4), Shard(0, sections=[(12, 12), (6, 6), (6, 6)])), "6 and 12 heads"),
         (lambda: on([0, 1], Shard(2)).local_shape([4, 4], 0), "splits dimension 2"),
         (lambda: on([0, 1], Shard(0, sizes=[1, 2])).local_shape([4], 0), "add up to 3"),
         (lambda: on([0, 1], Shard(0, sections=[1, 2])).local_shape([4], 0), "add up to 3"),

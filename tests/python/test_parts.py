@@ -182,11 +182,44 @@ def test_a_lender_hears_that_its_step_will_not_be_read(bus, spawn):
     other = Rank(spawn(), 1, 3, "cpu")
     publish_part(bus, 0, 3, 1, copy=False)
     other.publish(1, copy=False)
-    with pytest.raises(tb.Timeout, match="still waits for the others"):
-        bus.remove("policy", after_readers=1, timeout=0.01)
     other.child.kill()
     with pytest.raises(tb.NotFound, match="discarded"):
         bus.remove("policy", after_readers=1, timeout=30)
+
+
+def test_a_part_is_withdrawn_when_its_lender_stops_waiting(bus, buses):
+    first, late = buses(2)
+    for each, rank in ((first, 0), (late, 1)):
+        publish_part(each, rank, 2, 1)
+    publish_part(first, 0, 2, 2, copy=False)
+    with pytest.raises(tb.Timeout, match="withdrawn"):
+        first.remove("policy", after_readers=1, timeout=0.01)
+    assert publish_part(late, 1, 2, 2, copy=False) == 0
+    assert newest(bus) == (1, 1, {1})
+    assert publish_part(first, 0, 2, 2, copy=False) == 2
+    with pytest.raises(tb.Timeout, match=r"0 of 1 readers have opened it$"):
+        first.remove("policy", after_readers=1, timeout=0.01)
+    assert newest(bus) == (2, 2, {2})
+
+
+def test_remove_discards_the_callers_waiting_parts_and_no_others(bus, buses):
+    first, late = buses(2)
+    for step in (1, 2):
+        publish_part(first, 0, 2, step, copy=False)
+    with pytest.raises(tb.NotFound, match=r"step 2 lacks parts \[1\]"):
+        bus.remove("policy")
+    first.remove("policy")
+    assert [publish_part(late, 1, 2, step) for step in (1, 2)] == [0, 0]
+    assert_absent(bus)
+
+
+def test_errors_point_to_parts_that_do_not_match(bus):
+    publish_part(bus, 0, 2, 1, run="a")
+    publish_part(bus, 1, 2, 1, run="b")
+    assert_absent(bus, r'run "b" lacks parts \[0\] of 2; .* \[0\] of 2 for step 1 of run "a"')
+    bus.publish("forgetful", {"w": row_shard(0, 2, 1)})
+    with pytest.raises(tb.InvalidArgument, match="part= and parts="):
+        whole_values(bus.open("forgetful"))
 
 
 def test_drafts_and_plain_tensors_are_parts_too(bus):

@@ -118,6 +118,33 @@ def test_an_unchanged_layout_copies_nothing(bus, device):
     on_threads(bus, 2, body)
 
 
+def test_a_dimension_counted_from_the_end_is_the_same_layout(bus):
+    def body(group):
+        source, last = share_of(noise((4, 4)), COLUMNS, group.rank), on([0, 1], Shard(-1))
+        assert tb.reshard(group, source, last).local.address == source.local.ctypes.data
+        tb.reshard(group, source, tb.Sharded(source.local, (4, 4), last, group.rank))
+
+    on_threads(bus, 2, body)
+
+
+def test_a_state_dict_may_have_plain_and_tied_tensors(bus):
+    def body(group):
+        array, whole, buffer = noise((4, 6)), np.zeros((4, 6), np.uint8), np.zeros(3, np.uint8)
+        weight = share_of(array, ROWS, group.rank)
+        tied, split = (share_of(np.zeros_like(array), COLUMNS, group.rank) for _ in range(2))
+        tb.reshard(
+            group,
+            {"embed": weight, "head": weight, "whole": weight, "split": array, "buffer": noise(3)},
+            {"embed": tied, "head": tied, "whole": whole, "split": split, "buffer": buffer},
+        )
+        for each in (tied, split):
+            assert np.array_equal(each.local, local_of(array, COLUMNS, group.rank))
+        assert np.array_equal(whole, array)
+        assert np.array_equal(buffer, noise(3))
+
+    on_threads(bus, 2, body)
+
+
 def test_new_memory_is_on_the_sources_device_or_else_on_the_host(bus, accelerator):
     def body(group):
         layouts = on([0], Replicate()), ROWS

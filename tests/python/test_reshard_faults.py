@@ -90,9 +90,7 @@ MISTAKES = {
     r'"b": the elements of rank 1\'s destination overlap': with_destination(
         local=np.lib.stride_tricks.as_strided(np.zeros(8, "f"), (4, 2), (4, 4))
     ),
-    r'"b": the source: it must be a tensorbus.Sharded or a DTensor': lambda sources, _: (
-        sources.update(b=ARRAY)
-    ),
+    r'"b": the source: .*NoneType': lambda sources, _: sources.update(b=None),
 }
 
 
@@ -105,6 +103,26 @@ def test_one_ranks_mistake_is_an_error_on_all(bus, message):
         assert_refused(group, sources, to, tb.InvalidArgument, message)
 
     on_threads(bus, 3, body)
+
+
+def test_tied_destinations_need_sources_that_are_tied_on_every_rank(bus):
+    def body(group):
+        sources, to = arguments(group.rank)
+        if group.rank == 0:
+            sources["b"], to["b"] = sources["a"], to["a"]
+        else:
+            sources["b"] = replace(sources["b"], local=sources["b"].local + 1)
+        assert_refused(group, sources, to, tb.InvalidArgument, "not tied on rank 1")
+
+    on_threads(bus, 2, body)
+
+
+def test_a_cast_into_new_memory_is_refused(bus):
+    def body(group):
+        with pytest.raises(tb.InvalidArgument, match="cast is for memory that is given"):
+            tb.reshard(group, share_of(ARRAY, ROWS, group.rank), COLUMNS, cast=True)
+
+    on_threads(bus, 2, body)
 
 
 def test_a_mistake_is_found_even_after_the_same_call_has_worked(bus):

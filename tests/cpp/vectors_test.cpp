@@ -162,6 +162,7 @@ TEST_P(Vectors, EveryPairOfBytesMatchesTheReference) {
 
 TEST_P(Vectors, EveryHalfPrecisionValueMatchesTheReference) {
   std::vector<std::uint16_t> codes;
+  codes.reserve(1U << 16);
   for (unsigned code = 0; code < 1U << 16; ++code) codes.push_back(code & 0xFFFF);
   for (const tb::DType dtype : {tb::float16, tb::bfloat16}) {
     const Bytes others = awkward_sources(dtype, 1, 2 * codes.size())[0];

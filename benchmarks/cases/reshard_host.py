@@ -10,13 +10,14 @@ import torch
 import torch.distributed as dist
 from torch.distributed import tensor as dtensor
 from torch.distributed.device_mesh import init_device_mesh
+from torch.utils.dlpack import from_dlpack
 
 import tensorbus as tb
 from harness import Result, Settings, check, faster_than, interleave, require_cores, within
 from worker import Worker
 
 SHAPE = (8192, 4096)
-PLACEMENTS = {
+PLACEMENTS: dict[str, tuple[dtensor.Placement, tb.Shard | tb.Replicate | tb.Partial]] = {
     "S(0)": (dtensor.Shard(0), tb.Shard(0)),
     "S(1)": (dtensor.Shard(1), tb.Shard(1)),
     "R": (dtensor.Replicate(), tb.Replicate()),
@@ -54,7 +55,7 @@ class Rank:
         return self.source.redistribute(placements=[self.placement]).to_local()
 
     def into_new(self) -> torch.Tensor:
-        return torch.from_dlpack(tb.reshard(self.group, self.source, self.layout).local)
+        return from_dlpack(tb.reshard(self.group, self.source, self.layout).local)
 
     def into_given(self) -> object:
         return tb.reshard(self.group, self.symmetric, self.given).local

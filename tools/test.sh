@@ -84,6 +84,7 @@ test_arm64() {
     -Dfmt_DIR="/usr/lib/$(uname -m)-linux-gnu/cmake/fmt"
   wrap_in_emulator "$root/build-arm64/lib/tensorbus/keeper"
   wrap_in_emulator "$root/build-arm64/bin/tensorbus_tests"
+  wrap_in_emulator "$root/build-arm64/bin/tensorbus_engine_tests"
   # sim compiles its kernels for the processor that runs them. The vendors' compilers here are not
   # arm64 libraries.
   CXX=aarch64-linux-gnu-g++ run_ctest build-arm64 --exclude-regex gpu_compiler "$@"

@@ -40,6 +40,11 @@ Bytes awkward_memory(tb::DType dtype, std::size_t bytes) {
 /// Work in one buffer, beside what the buffer should become. All of it is compared.
 class Queued : public OnDevice {
  protected:
+  /// A refused call may leave earlier work queued on the buffer.
+  void TearDown() override {
+    if (buffer) device().synchronize();
+  }
+
   void start(Bytes contents) {
     tb::load_queued_kernels(backend());
     buffer.emplace(device(), contents);

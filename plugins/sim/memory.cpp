@@ -24,6 +24,8 @@ struct Ticket {
   std::int32_t descriptor;
   std::uint64_t token;
   char physical;
+  /// Padding would make two handles of one block differ.
+  std::array<char, 7> unused{};
 };
 
 struct LockedSpace {

@@ -31,7 +31,7 @@ Deadline deadline_for_stream(Duration timeout) {
 }
 
 void await_work(Deadline deadline, const std::function<bool()>& done) {
-  if (!poll_until(deadline, done))
+  if (!poll_until(deadline, std::cref(done)))
     fail<Timeout>("the work queued before the call did not end in time");
 }
 

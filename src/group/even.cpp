@@ -91,7 +91,7 @@ void Group::all_gather(const Tensor& destination, const Tensor& source,
     const Exchange exchange(call, from, to, pattern, from.bytes);
     exchange.open_and_run(
         signature, from.bytes > tuning::eager_bytes, [&](const Locations& locations) {
-          const bool fans_out = tuning::stores_for(to.bytes * call.size()) == Stores::streaming &&
+          const bool fans_out = tuning::stores_for(to.bytes, call.size()) == Stores::streaming &&
                                 locations.are_symmetric(Side::destination);
           fans_out ? fan_out(call, from, locations) : exchange.run(locations);
         });

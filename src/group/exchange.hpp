@@ -24,7 +24,7 @@ class Exchange {
         longest_(longest),
         uses_lanes_(Pattern::is_personal || call.size() <= 2),
         piece_(uses_lanes_ ? tuning::lane_bytes(call.size()) : tuning::staged_bytes),
-        stores_(tuning::stores_for(destination.bytes * call.size())) {}
+        stores_(tuning::stores_for(destination.bytes, call.size())) {}
 
   /// For routes that are known before the open(). Small tensors are staged, even if they are
   /// symmetric.

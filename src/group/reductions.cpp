@@ -60,7 +60,7 @@ class Reduction {
   }
 
   [[nodiscard]] Stores stores() const noexcept {
-    return tuning::stores_for(destination_.bytes * call_.size());
+    return tuning::stores_for(destination_.bytes, call_.size());
   }
 
   void fold(std::span<std::byte* const> destinations, std::int64_t bytes, Stores stores) const {

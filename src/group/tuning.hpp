@@ -23,9 +23,15 @@ inline constexpr std::int64_t streaming_bytes = 16 * mebibyte;
   return staged_bytes / ranks / 64 * 64;
 }
 
-/// For a call in which all the ranks together write that many bytes.
+/// For one rank that writes that many bytes.
 [[nodiscard]] inline Stores stores_for(std::int64_t bytes) noexcept {
   return bytes >= streaming_bytes ? Stores::streaming : Stores::cached;
+}
+
+/// For a collective in which each rank gets that many. Fewer ranks than four are given no more of
+/// the cache each than four would be.
+[[nodiscard]] inline Stores stores_for(std::int64_t bytes, int ranks) noexcept {
+  return stores_for(bytes * (ranks < 4 ? 4 : ranks));
 }
 
 }  // namespace tensorbus::group::tuning

@@ -137,6 +137,8 @@ void Watchdog::run_errands() noexcept {
   lock.lock();
   announced_ = true;
   changed_.notify_all();
+  // A thread that has ended unjoined counts as a leak in a process that exits meanwhile.
+  changed_.wait(lock, [this] { return ends_; });
 }
 
 // The clock is read first, so that work which ended in time is never taken for late.

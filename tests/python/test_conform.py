@@ -66,7 +66,7 @@ def having(report, *results):
         "sim:0",
         pytest.param("cpu", marks=FULL),
         pytest.param("sim:1", marks=FULL),
-        "opencl:0",
+        pytest.param("opencl:0", marks=FULL),
         pytest.param("cuda:0", marks=pytest.mark.gpu),
     ],
 )

@@ -84,6 +84,7 @@ def test_the_all_to_all_example_runs_under_mpirun(bus_dir, ranks, elements):
 
 
 @needs_transformers
+@pytest.mark.full
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
 def test_a_sharded_llama_generates_as_plain_transformers_does(device):
@@ -105,6 +106,7 @@ def check_speculation(*arguments):
 
 
 @needs_transformers
+@pytest.mark.full
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
 def test_tiny_models_stream_what_greedy_decoding_gives(device):

@@ -186,7 +186,7 @@ class TB_API Group : public Context {
 
   /// Throws if the group has failed, or one of its ranks has died.
   void check() const;
-  /// The ranks that have died or aborted, or whose leaving failed the group.
+  /// Once the group has failed: the ranks that died, aborted, broke off a call, or had left.
   [[nodiscard]] std::vector<int> lost_ranks() const;
   /// Fails every rank of the group and of its teams. It ends no process.
   void abort(int status = 1) const;

@@ -46,7 +46,7 @@ enum class Fault : u32 {
 
 /// Between one rank's host and its kernels, in the host's memory.
 struct Control {
-  /// Written by the host: the group has failed, or this rank has left it.
+  /// Written by the host: the group has failed.
   u32 stop;
   /// Written by the host: a bit for each rank of the whole group whose work has ended for good.
   u64 gone;
@@ -79,7 +79,7 @@ struct Team {
   detail::u32 format;
   int rank;
   int size;
-  /// Not zero if the whole group is on one device, which makes its fences cheaper.
+  /// Not zero if the whole team is on one device, which makes its fences cheaper.
   detail::u32 one_device;
   detail::u64 timeout_nanoseconds;
   detail::Directory* directory;

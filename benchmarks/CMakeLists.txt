@@ -7,6 +7,9 @@ target_link_libraries(tensorbus_bench_load_module PRIVATE tensorbus::tensorbus t
 add_executable(tensorbus_bench_plan plan.cpp)
 target_link_libraries(tensorbus_bench_plan PRIVATE tensorbus_core tensorbus_warnings)
 
+add_executable(tensorbus_bench_shmem shmem.c)
+target_link_libraries(tensorbus_bench_shmem PRIVATE tensorbus::shmem tensorbus_warnings)
+
 add_executable(tensorbus_bench_messages messages/main.cpp)
 target_include_directories(tensorbus_bench_messages PRIVATE .)
 target_link_libraries(tensorbus_bench_messages PRIVATE tensorbus::tensorbus tensorbus_warnings)

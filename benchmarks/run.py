@@ -42,6 +42,7 @@ CASES = (
     "collectives_wide",
     "all_reduce_python",
     "rank_killed",
+    "shmem",
 )
 ROW = "{:<44} {:>10}  {:<34} {:>10}  {:>13}  {:<9} {}"
 

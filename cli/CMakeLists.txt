@@ -1,5 +1,5 @@
 add_executable(tensorbus_command notation.cpp plan.cpp
-  actions.cpp conform.cpp doctor.cpp isolated.cpp lines.cpp listings.cpp main.cpp output.cpp
+  actions.cpp compile.cpp conform.cpp doctor.cpp isolated.cpp lines.cpp listings.cpp main.cpp output.cpp
   progress_bar.cpp tail.cpp trials.cpp
   binding.cpp processes.cpp rank_starter.cpp run.cpp supervisor.cpp)
 target_link_libraries(tensorbus_command PRIVATE
@@ -8,6 +8,14 @@ target_link_libraries(tensorbus_command PRIVATE
 # Nothing here is hot, and optimising CLI11 and the JSON library doubles the time to build them.
 target_compile_options(tensorbus_command PRIVATE $<$<CONFIG:Release>:-O1>)
 precompile_headers(tensorbus_command <fmt/format.h>)
+
+# `tensorbus cc` finds the headers from where the command is, in the build tree too.
+file(RELATIVE_PATH headers_from_command
+  ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+set_property(SOURCE compile.cpp
+  PROPERTY COMPILE_DEFINITIONS HEADERS_FROM_COMMAND="${headers_from_command}")
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR}/include SYMBOLIC)
+add_dependencies(tensorbus_command tensorbus_shmem)
 
 file(RELATIVE_PATH library_from_command
   ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

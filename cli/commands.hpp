@@ -34,7 +34,7 @@ struct Arguments {
   std::optional<int> timeout;
   /// For the channel, and for each message.
   std::optional<Duration> wait;
-  /// What follows the program that `run` is given as `name`.
+  /// What follows `cc` or `c++`, or the program that `run` is given as `name`.
   std::vector<std::string> passed_on;
   Duration grace = std::chrono::seconds(5);
   int ranks = 0;
@@ -59,6 +59,9 @@ void run_doctor(const Arguments& arguments);
 void run_conform(const Arguments& arguments);
 /// Exits with the ranks' status.
 [[noreturn]] void run_ranks(const Arguments& arguments);
+/// These two become the compiler.
+[[noreturn]] void run_cc(const Arguments& arguments);
+[[noreturn]] void run_cxx(const Arguments& arguments);
 void run_plan(const Arguments& arguments);
 
 }  // namespace tensorbus::cli

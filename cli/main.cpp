@@ -64,8 +64,8 @@ Metadata parse_metadata(const std::vector<std::string>& pairs) {
   return metadata;
 }
 
-/// Takes off the words after the program of `run`, which CLI11 would interpret, and spells mpirun's
-/// -np as CLI11 needs it.
+/// Takes off the words for a compiler or for the program of `run`, which CLI11 would interpret, and
+/// spells mpirun's -np as CLI11 needs it.
 std::vector<std::string> take_passed_on(std::vector<std::string>& words) {
   auto word = words.begin();
   const auto skip_options = [&] {
@@ -78,8 +78,12 @@ std::vector<std::string> take_passed_on(std::vector<std::string>& words) {
     }
   };
   skip_options();
-  if (word == words.end() || *word++ != "run") return {};
-  skip_options();
+  if (word != words.end() && *word == "run") {
+    ++word;
+    skip_options();
+  } else if (word != words.end() && *word != "cc" && *word != "c++") {
+    return {};
+  }
   if (word == words.end()) return {};
   std::vector<std::string> passed_on(++word, words.end());
   words.erase(word, words.end());
@@ -104,6 +108,8 @@ class CommandLine {
     add_json(add("doctor", "Try each path here, and say why any does not work", run_doctor));
     add_conform();
     add_run();
+    add("cc", "Compile an OpenSHMEM program in C; all that follows is the compiler's", run_cc);
+    add("c++", "The same for C++", run_cxx);
     add_plan();
     add("serve", "Run the bus's keeper in the foreground", run_serve);
     add("stop", "Remove every name and end the keeper", run_stop);

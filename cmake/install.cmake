@@ -3,10 +3,10 @@ include(CMakePackageConfigHelpers)
 
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/tensorbus DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}
   COMPONENT headers)
-install(TARGETS tensorbus EXPORT tensorbus_targets
+install(TARGETS tensorbus tensorbus_shmem EXPORT tensorbus_targets
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
-# The library has no public dependency, so its exported target is the whole of the package.
+# The libraries have no public dependency, so their exported targets are the whole of the package.
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tensorbus)
 install(EXPORT tensorbus_targets NAMESPACE tensorbus:: FILE tensorbusConfig.cmake
   DESTINATION ${package_dir})

@@ -1,6 +1,9 @@
 add_executable(tensorbus_example_share share.cpp)
 target_link_libraries(tensorbus_example_share PRIVATE tensorbus::tensorbus tensorbus_warnings)
 
+add_executable(tensorbus_example_ring ring.c)
+target_link_libraries(tensorbus_example_ring PRIVATE tensorbus::shmem tensorbus_warnings)
+
 if(TARGET MPI::MPI_CXX)
   add_executable(tensorbus_example_symmetric_alltoall symmetric_alltoall.cpp)
   target_link_libraries(tensorbus_example_symmetric_alltoall PRIVATE

@@ -59,3 +59,5 @@ set_target_properties(tensorbus_keeper PROPERTIES
   OUTPUT_NAME keeper RUNTIME_OUTPUT_DIRECTORY ${TENSORBUS_PRIVATE_BUILD_DIR})
 add_dependencies(tensorbus tensorbus_keeper)
 install(TARGETS tensorbus_keeper RUNTIME DESTINATION ${TENSORBUS_PRIVATE_INSTALL_DIR})
+
+add_subdirectory(compat/shmem)

@@ -82,9 +82,10 @@ test_arm64() {
   build_variant build-arm64 "${toolchain[@]}" \
     -Dgoogletest_DIR="$gtest/installed/lib/cmake/GTest" \
     -Dfmt_DIR="/usr/lib/$(uname -m)-linux-gnu/cmake/fmt"
-  wrap_in_emulator "$root/build-arm64/lib/tensorbus/keeper"
-  wrap_in_emulator "$root/build-arm64/bin/tensorbus_tests"
-  wrap_in_emulator "$root/build-arm64/bin/tensorbus_engine_tests"
+  local program
+  for program in "$root"/build-arm64/{lib/tensorbus/keeper,bin/*}; do
+    [[ $program == *.arm64 ]] || wrap_in_emulator "$program"
+  done
   # sim compiles its kernels for the processor that runs them. The vendors' compilers here are not
   # arm64 libraries.
   CXX=aarch64-linux-gnu-g++ run_ctest build-arm64 --exclude-regex gpu_compiler "$@"

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -162,7 +163,10 @@ class TB_API Group : public Context {
                                       const WaitOptions& options = {}) const {
     return await_any(signals, compare, detail::Word::of(value), options);
   }
-  /// Whether each does now.
+  /// Waits until the function, which looks at symmetric memory on the host, returns true. It fails
+  /// as the other waits do.
+  void wait_until(const std::function<bool()>& ready, const WaitOptions& options = {}) const;
+  /// Whether each signal compares so now.
   template <class T>
   [[nodiscard]] bool test(const Tensor& signals, Compare compare, std::type_identity_t<T> value,
                           const ReadOptions& options = {}) const {

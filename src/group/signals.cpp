@@ -1,6 +1,7 @@
 // Group's waits on its own symmetric memory.
 #include <atomic>
 
+#include "group/attachment.hpp"
 #include "group/device_words.hpp"
 #include "group/waiter.hpp"
 #include "group/words.hpp"
@@ -88,9 +89,8 @@ bool await_signals(Team& team, const WaitOptions& options, const group::Region* 
                    Ready ready) {
   Deadline::check(options.timeout);
   if (options.source) team.check_rank(*options.source, "source");
-  if (region == nullptr) return ready();
-  const bool on_device = !region->backend->is_host();
-  Standstill standstill(team.world(), *region);
+  const bool on_device = region != nullptr && !region->backend->is_host();
+  Standstill standstill(team.world(), region);
   const auto deserter = [&]() -> std::optional<int> {
     if (options.source) return team.has_left(*options.source) ? options.source : std::nullopt;
     std::optional<int> first;
@@ -116,6 +116,15 @@ void Group::await_all(const Tensor& signals, Compare compare, Word value,
     std::int64_t index = 0;
     const auto ready = [&] { return (index = condition.find(false, index)) == condition.count(); };
     if (!await_signals(*team_, options, condition.region(), ready)) condition.fail_late(index);
+  });
+}
+
+void Group::wait_until(const std::function<bool()>& ready, const WaitOptions& options) const {
+  team_->act("wait_until", [&] {
+    team_->check();
+    if (options.stream) wait_on_host(*options.stream, options.timeout);
+    if (!await_signals(*team_, options, nullptr, std::cref(ready)))
+      fail<Timeout>("the time ran out");
   });
 }
 

@@ -95,9 +95,8 @@ Failure Waiter::find_failure(const Deserter& deserter) const {
 bool Standstill::is_certain() {
   std::vector<std::uint64_t> stalls;
   for (int rank = 0; rank < world_.size(); ++rank) {
-    if (rank == world_.rank() || signals_.copies.data()[rank] == nullptr ||
-        world_.life_of(rank) == sync::Life::closed)
-      continue;
+    if (rank == world_.rank() || world_.life_of(rank) == sync::Life::closed) continue;
+    if (signals_ != nullptr && signals_->copies.data()[rank] == nullptr) continue;
     stalls.push_back(world_.seat(rank).stall);
   }
   const auto same_wait = [](auto now, auto before) {

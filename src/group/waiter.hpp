@@ -45,7 +45,8 @@ class Waiter {
 /// wait that none can end.
 class Standstill {
  public:
-  Standstill(const World& world, const Region& signals) noexcept
+  /// With no signals, any rank could.
+  Standstill(const World& world, const Region* signals) noexcept
       : world_(world), signals_(signals) {}
 
   /// Call it again and again: it takes some looks by each of them to be sure.
@@ -53,7 +54,7 @@ class Standstill {
 
  private:
   const World& world_;
-  const Region& signals_;
+  const Region* signals_;
   std::vector<std::uint64_t> stalls_;
   int confirmations_ = 0;
 };

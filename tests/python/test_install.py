@@ -16,10 +16,12 @@ ROOT = Path(__file__).resolve().parents[2]
 
 CONSUMER_BUILD = """
 cmake_minimum_required(VERSION 3.25)
-project(consumer CXX)
+project(consumer C CXX)
 find_package(tensorbus REQUIRED)
 add_executable(consumer consumer.cpp)
 target_link_libraries(consumer PRIVATE tensorbus::tensorbus)
+add_executable(ring ${RING})
+target_link_libraries(ring PRIVATE tensorbus::shmem)
 """
 
 CONSUMER = """
@@ -51,6 +53,8 @@ def check_command(command, cwd):
     findings = json.loads(run(command, "doctor", "--json", cwd=cwd))
     working = {(row["subject"], row["check"]) for row in findings if row["ok"]}
     assert {("cpu", "sharing"), ("sim:0", "sharing"), ("sim:0", "strided copy")} <= working
+    run(command, "cc", ROOT / "examples" / "ring.c", "-o", "ring", cwd=cwd)
+    assert run(command, "run", "-n", "2", "./ring", cwd=cwd).startswith("PE 0 got 1,")
 
 
 def test_pip_installs_the_package_the_command_and_the_plugins(bus_dir, tmp_path):
@@ -67,6 +71,8 @@ def test_pip_installs_the_package_the_command_and_the_plugins(bus_dir, tmp_path)
     )
     plugins = [Path(path) for path in run(python, "-c", script, cwd=tmp_path).split()]
     assert [path.is_relative_to(environment) for path in plugins] == [True, True]
+    headers = run(python, "-c", "import tensorbus as t; print(t.include_directory())", cwd=tmp_path)
+    assert Path(headers.strip(), "tensorbus/device/group.cuh").is_file()
     with tb.Bus() as bus:
         assert bus.open("from python")["w"].tobytes() == b"shared"
 
@@ -78,7 +84,8 @@ def test_an_installed_tree_serves_find_package_after_it_has_moved(bus_dir, tmp_p
 
     (tmp_path / "CMakeLists.txt").write_text(CONSUMER_BUILD)
     (tmp_path / "consumer.cpp").write_text(CONSUMER)
-    run("cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
+    options = f"-DCMAKE_PREFIX_PATH={prefix}", f"-DRING={ROOT}/examples/ring.c"
+    run("cmake", "-B", "build", "-G", "Ninja", *options, cwd=tmp_path)
     run("cmake", "--build", "build", cwd=tmp_path)
     run(tmp_path / "build" / "consumer", cwd=tmp_path)
     with tb.Bus() as bus:

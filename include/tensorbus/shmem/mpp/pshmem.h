@@ -1,0 +1,2 @@
+/* The place that older programs expect. */
+#include "../pshmem.h"

@@ -1,0 +1,5 @@
+/* What tensorbus adds to OpenSHMEM. */
+#pragma once
+
+#include "detail/extensions.h"
+#include "shmem.h"

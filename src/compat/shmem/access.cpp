@@ -1,0 +1,140 @@
+#include "compat/shmem/access.hpp"
+
+#include <atomic>
+#include <cstring>
+
+#include "base/error.hpp"
+#include "compat/shmem/job.hpp"
+
+namespace tensorbus::shmem {
+namespace {
+
+/// The PE's copy of a range. Null if the range is empty, when its address may be anything.
+std::byte* reach(const Target& target, const void* address, std::size_t bytes, Use use,
+                 const char* role) {
+  Job& job = Job::get();
+  const int pe = job.teams().find(target.context).in_world(target.pe);
+  return bytes == 0 ? nullptr : job.blocks().find(address, bytes, use, role).on(pe, address);
+}
+
+template <class Word>
+std::atomic_ref<Word> reach_word(const Target& target, const void* address, Use use) {
+  std::byte* word = reach(target, address, sizeof(Word), use, "the variable");
+  if (reinterpret_cast<std::uintptr_t>(word) % sizeof(Word) != 0) {
+    fail<InvalidArgument>("the variable at {} is not aligned to its {} bytes", address,
+                          sizeof(Word));
+  }
+  return std::atomic_ref(*reinterpret_cast<Word*>(word));
+}
+
+template <class Word>
+bool move_word(void* to, const void* from) noexcept {
+  if (reinterpret_cast<std::uintptr_t>(to) % sizeof(Word) != 0 ||
+      reinterpret_cast<std::uintptr_t>(from) % sizeof(Word) != 0) {
+    return false;
+  }
+  const Word value = __atomic_load_n(static_cast<const Word*>(from), __ATOMIC_ACQUIRE);
+  __atomic_store_n(static_cast<Word*>(to), value, __ATOMIC_RELEASE);
+  return true;
+}
+
+/// Programs wait on flags that they put, and memmove may store a short range twice.
+void move(void* to, const void* from, std::size_t bytes) noexcept {
+  const bool is_done = bytes == 8   ? move_word<std::uint64_t>(to, from)
+                       : bytes == 4 ? move_word<std::uint32_t>(to, from)
+                       : bytes == 2 ? move_word<std::uint16_t>(to, from)
+                       : bytes == 1 ? move_word<std::uint8_t>(to, from)
+                                    : bytes == 0;
+  if (!is_done) std::memmove(to, from, bytes);
+}
+
+void check_local(const void* address, std::size_t bytes, const char* role) {
+  if (address == nullptr && bytes > 0) fail<InvalidArgument>("{} is null", role);
+}
+
+}  // namespace
+
+void put(const Target& target, void* destination, const void* source, Elements elements) {
+  guard(target.routine, [&] {
+    const std::size_t bytes = span_of(elements.count, elements.bytes_each);
+    check_local(source, bytes, "source");
+    move(reach(target, destination, bytes, Use::write, "dest"), source, bytes);
+  });
+}
+
+void get(const Target& target, void* destination, const void* source, Elements elements) {
+  guard(target.routine, [&] {
+    const std::size_t bytes = span_of(elements.count, elements.bytes_each);
+    check_local(destination, bytes, "dest");
+    move(destination, reach(target, source, bytes, Use::read, "source"), bytes);
+  });
+}
+
+void put(const Target& target, void* destination, const void* source, Elements elements,
+         Steps steps) {
+  guard(target.routine, [&] {
+    check_local(source, span_of(elements.count, elements.bytes_each, steps.source), "source");
+    const std::size_t bytes = span_of(elements.count, elements.bytes_each, steps.destination);
+    copy_strided(reach(target, destination, bytes, Use::write, "dest"), source, elements, steps);
+  });
+}
+
+void get(const Target& target, void* destination, const void* source, Elements elements,
+         Steps steps) {
+  guard(target.routine, [&] {
+    check_local(destination, span_of(elements.count, elements.bytes_each, steps.destination),
+                "dest");
+    const std::size_t bytes = span_of(elements.count, elements.bytes_each, steps.source);
+    copy_strided(destination, reach(target, source, bytes, Use::read, "source"), elements, steps);
+  });
+}
+
+void copy_strided(void* destination, const void* source, Elements elements, Steps steps) noexcept {
+  const auto [count, each] = elements;
+  if (steps.destination == 1 && steps.source == 1) return move(destination, source, count * each);
+  const std::size_t to_step = static_cast<std::size_t>(steps.destination) * each;
+  const std::size_t from_step = static_cast<std::size_t>(steps.source) * each;
+  for (std::size_t index = 0; index < count; ++index) {
+    move(static_cast<std::byte*>(destination) + index * to_step,
+         static_cast<const std::byte*>(source) + index * from_step, each);
+  }
+}
+
+void signal(const Target& target, std::uint64_t* address, std::uint64_t value, int operation) {
+  if (operation != SHMEM_SIGNAL_SET && operation != SHMEM_SIGNAL_ADD) {
+    end_job(target.routine,
+            text("sig_op is {}, and must be SHMEM_SIGNAL_SET or SHMEM_SIGNAL_ADD", operation));
+  }
+  change(target, address, operation == SHMEM_SIGNAL_ADD ? Change::add : Change::set, value);
+}
+
+template <class Word>
+Word change(const Target& target, const void* address, Change how, Word value) {
+  return guard(target.routine, [&] {
+    const auto word =
+        reach_word<Word>(target, address, how == Change::none ? Use::read : Use::write);
+    switch (how) {
+      case Change::set: return word.exchange(value);
+      case Change::add: return word.fetch_add(value);
+      case Change::bitwise_and: return word.fetch_and(value);
+      case Change::bitwise_or: return word.fetch_or(value);
+      case Change::bitwise_xor: return word.fetch_xor(value);
+      default: return word.load();
+    }
+  });
+}
+
+template <class Word>
+Word compare_swap(const Target& target, void* address, Word expected, Word desired) {
+  return guard(target.routine, [&] {
+    reach_word<Word>(target, address, Use::write).compare_exchange_strong(expected, desired);
+    return expected;
+  });
+}
+
+template std::uint32_t change(const Target&, const void*, Change, std::uint32_t);
+template std::uint64_t change(const Target&, const void*, Change, std::uint64_t);
+template std::uint32_t compare_swap(const Target&, void*, std::uint32_t, std::uint32_t);
+template std::uint64_t compare_swap(const Target&, void*, std::uint64_t, std::uint64_t);
+
+}  // namespace tensorbus::shmem

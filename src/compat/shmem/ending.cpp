@@ -1,0 +1,126 @@
+#include "compat/shmem/ending.hpp"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <bit>
+#include <cstdio>
+#include <cstdlib>
+#include <utility>
+
+#include "base/text.hpp"
+#include "os/threads.hpp"
+
+namespace tensorbus::shmem {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration look_period = 20ms;
+/// A routine that is waiting learns of a failure by itself, and its line names the routine.
+constexpr Duration time_to_speak = 100ms;
+/// For streams and exit handlers, which may be waiting for another thread.
+constexpr Duration time_to_exit = 5s;
+
+struct Verdict {
+  enum class Kind : std::uint32_t { none, failure, global_exit };
+
+  Kind kind = Kind::none;
+  std::int32_t status = 0;
+};
+
+struct Membership {
+  const Group* world = nullptr;
+  std::uint64_t* verdict = nullptr;
+};
+
+Membership membership;
+std::atomic<bool> has_begun{false};
+thread_local bool has_begun_here = false;
+Verdict adopted;
+
+/// The first verdict of any PE stands. True if that is this one.
+bool propose(Verdict own) noexcept {
+  adopted = own;
+  if (membership.world == nullptr) return true;
+  std::uint64_t first = 0;
+  const bool is_first = std::atomic_ref(*membership.verdict)
+                            .compare_exchange_strong(first, std::bit_cast<std::uint64_t>(own));
+  if (!is_first) adopted = std::bit_cast<Verdict>(first);
+  return is_first;
+}
+
+void exit_soon() noexcept try {
+  os::start_thread("shmem-exit", [] {
+    std::this_thread::sleep_for(time_to_exit);
+    ::_exit(adopted.status);
+  }).detach();
+} catch (const std::exception&) {
+}
+
+[[noreturn]] void flush_and_exit() noexcept {
+  std::fflush(stdout);
+  std::fflush(nullptr);
+  ::_exit(adopted.status);
+}
+
+/// Exit handlers run only from a thread of the program's, since they destroy what it is using.
+[[noreturn]] void end(Verdict verdict, std::string_view line, bool is_programs_thread) noexcept {
+  if (std::exchange(has_begun_here, true)) flush_and_exit();
+  while (has_begun.exchange(true)) ::pause();
+  if (propose(verdict)) std::ignore = ::write(STDERR_FILENO, line.data(), line.size());
+  if (membership.world != nullptr) membership.world->abort(adopted.status);
+  exit_soon();
+  if (adopted.kind == Verdict::Kind::global_exit && is_programs_thread) std::exit(adopted.status);
+  flush_and_exit();
+}
+
+[[noreturn]] void fail_job(const char* routine, std::string_view cause, bool is_programs_thread) {
+  const std::string place = membership.world ? text(" on PE {}", membership.world->rank()) : "";
+  end({Verdict::Kind::failure, EXIT_FAILURE}, text("tensorbus: {}{}: {}\n", routine, place, cause),
+      is_programs_thread);
+}
+
+}  // namespace
+
+void end_job(const char* routine, std::string_view cause) noexcept {
+  fail_job(routine, cause, true);
+}
+
+void exit_everywhere(int status) noexcept { end({Verdict::Kind::global_exit, status}, "", true); }
+
+bool is_ending() noexcept { return has_begun_here; }
+
+void forget_job_in_child() noexcept {
+  membership = {};
+  has_begun = false;
+}
+
+Lookout::Lookout(Group world, std::uint64_t* verdict)
+    : world_(std::move(world)), thread_(os::start_thread("shmem-lookout", [this] { watch(); })) {
+  const std::scoped_lock lock(mutex_);
+  membership = {&world_, verdict};
+}
+
+Lookout::~Lookout() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopped_ = true;
+  }
+  told_.notify_one();
+  thread_.join();
+  membership = {};
+}
+
+void Lookout::watch() try {
+  while (sleep(look_period)) world_.check();
+} catch (const std::exception& error) {
+  if (sleep(time_to_speak)) fail_job("between calls", error.what(), false);
+}
+
+bool Lookout::sleep(Duration time) {
+  std::unique_lock lock(mutex_);
+  return !told_.wait_for(lock, time, [&] { return stopped_; });
+}
+
+}  // namespace tensorbus::shmem

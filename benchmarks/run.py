@@ -41,6 +41,7 @@ CASES = (
     "collectives",
     "collectives_wide",
     "all_reduce_python",
+    "torch_distributed",
     "rank_killed",
     "shmem",
 )

@@ -1,4 +1,7 @@
-"""Helpers for PyTorch: state dicts, modules on shared weights, a memory pool, and `send`."""
+"""Helpers for PyTorch: state dicts, modules on shared weights, a memory pool, and `send`.
+
+Importing this module also registers "tensorbus" as a back end of torch.distributed.
+"""
 
 import ctypes
 import functools
@@ -15,6 +18,11 @@ from ._torch_operator import send
 __all__ = ["attach", "memory_pool", "send", "state_dict", "tensors"]
 
 _Module = TypeVar("_Module", bound=torch.nn.Module)
+
+if torch.distributed.is_available():
+    from . import _torch_backend
+
+    _torch_backend.register()
 
 
 def state_dict(snapshot: Snapshot) -> dict[str, torch.Tensor]:

@@ -1,0 +1,229 @@
+"""The back end of torch.distributed. Only the ranks import PyTorch."""
+
+import gc
+import importlib
+import importlib.util
+import os
+import subprocess
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+import tensorbus as tb
+from children import Child
+from support_groups import Ranks, stall
+
+pytest_plugins = ["spawning"]
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+
+CHECKS = [
+    "reductions",
+    "movements",
+    "uneven_blocks",
+    "every_op",
+    "unusual_tensors",
+    "objects",
+    "functional_and_coalesced",
+    "futures_and_threads",
+    "subgroups",
+    "messages_in_a_ring",
+    "messages_with_tags",
+    "refusals",
+]
+
+
+def load(me):
+    me.collectives = importlib.import_module("support_torch_collectives")
+    me.training = importlib.import_module("support_torch_training")
+    me.torch, me.dist = me.collectives.torch, me.collectives.dist
+    importlib.import_module("torch._dynamo")  # An optimizer would, in every rank.
+    gc.freeze()  # Or each fork copies the modules' memory.
+
+
+def check(me, name, device="cpu"):
+    if device != "cpu":
+        me.torch.cuda.set_device(device)
+    return (getattr(me.collectives, name, None) or getattr(me.training, name))(device)
+
+
+def initialise(ranks, path, seconds=50, backend="tensorbus"):
+    def start(me, rank, size):
+        me.rank = rank
+        me.collectives.start(path, rank, size, seconds, backend)
+
+    for rank, child in enumerate(ranks):
+        child.start(start, rank, len(ranks))
+    ranks.results()
+    return ranks
+
+
+@pytest.fixture(scope="module")
+def warm_parent():
+    """Stands in for the one that `processes` usually forks."""
+    parent = Child.spawn(CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+    parent.run(load)
+    yield parent
+    parent.kill()  # With PyTorch loaded, an exit takes a second.
+    parent.end()
+
+
+@pytest.fixture
+def job(processes, tmp_path):
+    return lambda size=2, **options: initialise(processes(size), tmp_path / "store", **options)
+
+
+def raises(child, kind, pattern):
+    name, text = child.result()
+    assert name == kind.__name__ and pattern in text, text
+
+
+def catching(function):
+    """Gives a name and a text, since the error itself would make this process import PyTorch."""
+
+    def call(me):
+        with pytest.raises(me.dist.DistBackendError) as caught:
+            function(me)
+        assert isinstance(caught.value, tb.Error)
+        return type(caught.value).__name__, str(caught.value)
+
+    return call
+
+
+@pytest.mark.parametrize("size", [2, pytest.param(4, marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", [*CHECKS, "dtensors"])
+def test_calls_give_what_each_rank_works_out_alone(job, name, size):
+    job(size).run(check, name)
+
+
+def test_ddp_and_fsdp_give_gloos_losses(job, tmp_path):
+    ranks = job()
+    ours = ranks.run(check, "training")
+    ranks.run(lambda me: me.dist.destroy_process_group())
+    assert initialise(ranks, tmp_path / "gloo", backend="gloo").run(check, "training") == ours
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "names", [[*CHECKS, "side_streams"], ["training", "dtensors"]], ids=["calls", "training"]
+)
+def test_two_ranks_share_a_gpu(spawn, tmp_path, names):
+    ranks = Ranks([spawn(), spawn()])
+    ranks.run(load)
+    initialise(ranks, tmp_path / "store")
+    for name in names:
+        ranks.run(check, name, "cuda:0")
+    ranks.run(lambda me: me.dist.destroy_process_group())
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("where", "size"), [("cpu", 4), pytest.param("cuda:0", 2, marks=pytest.mark.gpu)]
+)
+def test_ddp_fsdp_and_dtensor_run_under_torchrun(bus_dir, where, size):
+    program = Path(__file__).with_name("support_torch_training.py")
+    options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={size}"]
+    command = [sys.executable, "-m", "torch.distributed.run", *options, program, where]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=170)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("passed") == 2 * size
+
+
+def test_a_store_serves_one_group_after_another(processes, tmp_path):
+    def repeat(me, rank):
+        store = me.dist.FileStore(os.fspath(tmp_path / "store"), 2)
+        for _ in range(5):
+            me.dist.init_process_group("tensorbus", store=store, rank=rank, world_size=2)
+            me.dist.all_reduce(x := me.torch.ones(1), group=me.dist.new_group())
+            assert x.item() == 2
+            me.dist.destroy_process_group()
+
+    ranks = processes(2)
+    for rank, child in enumerate(ranks):
+        child.start(repeat, rank)
+    ranks.results()
+
+
+def test_an_asynchronous_collective_returns_before_the_others_call(job):
+    def begin(me):
+        me.work = me.dist.all_reduce(me.torch.ones(1), async_op=True)
+        return me.work.is_completed()
+
+    ranks = job()
+    assert ranks[0].run(begin) is False
+    ranks[0].start(catching(lambda me: me.work.wait(timedelta(milliseconds=10))))
+    raises(ranks[0], tb.Timeout, "the collective goes on")
+    ranks[1].run(begin)
+    assert ranks.run(lambda me: (me.work.result()[0].item(), me.work.is_completed())) == [
+        (2, True),
+        (2, True),
+    ]
+
+
+WAITS = {
+    "all_reduce": lambda me: me.dist.all_reduce(me.torch.ones(1)),
+    "async": lambda me: me.dist.barrier(async_op=True).wait(),
+    "recv": lambda me: me.dist.recv(me.torch.ones(1), 1),
+    "any_source": lambda me: me.dist.recv(me.torch.ones(1)),
+    "send": lambda me: me.dist.send(me.torch.ones(1 << 20), 1),
+}
+
+
+@pytest.mark.parametrize("ending", ["killed", "leaves"])
+@pytest.mark.parametrize("wait", WAITS)
+def test_a_wait_for_a_rank_that_ends_raises(job, wait, ending):
+    ranks = job()
+    stall(ranks[0], catching(WAITS[wait]))
+    if ending == "killed":
+        ranks[1].kill()
+    else:
+        ranks[1].run(lambda me: me.dist.destroy_process_group())
+    raises(ranks[0], tb.PeerDied, "rank 1")
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_a_wait_ends_with_the_groups_timeout(job, wait):
+    ranks = job()
+    ranks[0].run(lambda me: me.dist.group.WORLD.set_timeout(timedelta(milliseconds=50)))
+    ranks[0].start(catching(WAITS[wait]))
+    raises(ranks[0], tb.Timeout, "rank")
+
+
+def test_a_join_ends_with_the_timeout_and_names_the_missing_rank(processes, tmp_path):
+    (alone,) = processes(1)
+    alone.start(catching(lambda me: me.collectives.start(tmp_path / "store", 0, 2, 0.1)))
+    raises(alone, tb.Timeout, "rank 1")
+
+
+def test_a_receive_notices_that_its_source_has_left_while_others_stay(job):
+    ranks = job(3)
+    stall(ranks[0], catching(WAITS["recv"]))
+    ranks[1].run(lambda me: me.dist.destroy_process_group())
+    raises(ranks[0], tb.PeerDied, "rank 1")
+
+
+def test_ddps_backward_pass_raises_when_a_rank_is_killed(job):
+    def learn(me):
+        with pytest.raises(RuntimeError, match="PeerDied.*rank 1"):
+            me.model(me.torch.ones(9)).sum().backward()
+
+    ranks = job()
+    ranks.run(lambda me: setattr(me, "model", me.training.ddp("cpu")))
+    ranks[1].kill()
+    ranks[0].run(learn)
+
+
+def test_a_message_that_nobody_waited_for_outlives_its_senders_exit(job):
+    def post(me):
+        me.dist.irecv(me.torch.ones(1), 1)
+        me.dist.isend(me.torch.tensor([7.0]), 1)
+
+    def take(me):
+        me.dist.recv(x := me.torch.zeros(1), 0)
+        return x.item()
+
+    ranks = job()
+    ranks[0].run(post)
+    ranks[0].exit()
+    assert ranks[1].run(take) == 7

@@ -28,6 +28,7 @@ _DEVICES = ("cpu", "cuda")
 # For calls that nobody has waited for, when their group is destroyed.
 _GRACE_SECONDS = 5
 _ENDED = Outcome()
+_NOTHING_TO_WAIT_FOR = Work([], _ENDED)
 # Its stub differs between releases.
 _ProcessGroup: Any = dist.ProcessGroup
 _open_groups: list["ProcessGroup"] = []
@@ -91,6 +92,8 @@ class ProcessGroup(Calls, _ProcessGroup):  # type: ignore[misc]
             run()
         except Error as error:
             raise for_torch(error) from error.__cause__
+        if not is_async:
+            return _NOTHING_TO_WAIT_FOR
         return self._noted(Work(results, Outcome(mark(results[0])) if on_gpu else _ENDED))
 
     def _run(

@@ -23,16 +23,16 @@ Calls = Iterator[Callable[..., None]]
 Tensors = Sequence[Tensor]
 _Item = TypeVar("_Item")
 
-# For numbers, and for bool.
-_OPS: dict[Any, tuple[_collectives.ReduceOp, _collectives.ReduceOp]] = {
-    ReduceOp.SUM: ("sum", "logical_or"),
-    ReduceOp.AVG: ("avg", "avg"),
-    ReduceOp.PRODUCT: ("prod", "logical_and"),
-    ReduceOp.MIN: ("min", "logical_and"),
-    ReduceOp.MAX: ("max", "logical_or"),
-    ReduceOp.BAND: ("bitwise_and", "logical_and"),
-    ReduceOp.BOR: ("bitwise_or", "logical_or"),
-    ReduceOp.BXOR: ("bitwise_xor", "logical_xor"),
+# The names for numbers, and for bool. PyTorch's own enum is slow to hash and to compare.
+_OPS: dict[int, tuple[_collectives.ReduceOp, _collectives.ReduceOp]] = {
+    int(ReduceOp.SUM): ("sum", "logical_or"),
+    int(ReduceOp.AVG): ("avg", "avg"),
+    int(ReduceOp.PRODUCT): ("prod", "logical_and"),
+    int(ReduceOp.MIN): ("min", "logical_and"),
+    int(ReduceOp.MAX): ("max", "logical_or"),
+    int(ReduceOp.BAND): ("bitwise_and", "logical_and"),
+    int(ReduceOp.BOR): ("bitwise_or", "logical_or"),
+    int(ReduceOp.BXOR): ("bitwise_xor", "logical_xor"),
 }
 
 
@@ -178,7 +178,7 @@ def all_to_all_single(
 
 def _terms(tensor: Tensor, op: Any) -> tuple[Tensor, _collectives.ReduceOp]:
     """What this rank gives to a reduction, and the Group's name for that."""
-    if names := _OPS.get(op.op):
+    if names := _OPS.get(int(op.op)):
         return tensor, names[tensor.dtype is torch.bool]
     if op.op != ReduceOp.PREMUL_SUM:
         raise Unsupported(f"there is no reduction for {op.op}")

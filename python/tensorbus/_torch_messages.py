@@ -1,15 +1,17 @@
 """The sends and receives of torch.distributed, which have tags and do not block, on a Group's.
 
 A thread for each destination announces a message on a counter there, and then sends its label and
-its elements. While any receive waits, one thread takes whatever is announced, and keeps what nobody
-has asked for yet. So no message is ever stuck behind another.
+its elements. While a receive waits, or a send is held up, one thread takes whatever is announced, and
+keeps what nobody has asked for yet. So no message is ever stuck behind another.
 """
 
 import contextlib
 import struct
 import threading
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
+from concurrent import futures
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,6 +27,7 @@ from ._torch_work import Outcome, PendingWork, Work, mark
 # The tag, the number of elements, whether they are on a GPU, and the name of their dtype.
 _LABEL = struct.Struct("<qq?31p")
 _SECONDS_BETWEEN_LOOKS = 0.05
+_SECONDS_UNTIL_HELD_UP = 0.01
 # A message's time runs out in its Work. But a rank that waits for ever counts as unable to send.
 _A_YEAR = 365 * 24 * 3600
 
@@ -42,7 +45,7 @@ class _Receive:
     tag: int
     tensor: Tensor
     posted: Any
-    pending: "Future[Outcome]" = field(default_factory=Future)
+    pending: "futures.Future[Outcome]" = field(default_factory=futures.Future)
 
     def wants(self, source: int, tag: int) -> bool:
         return self.source in (None, source) and self.tag == tag
@@ -73,6 +76,17 @@ class _Receive:
         store(self.tensor, sent)
 
 
+class _Sending(PendingWork):
+    """Its receiver may be in a send too, so a long wait also takes this rank's messages."""
+
+    listening: Callable[[], contextlib.AbstractContextManager[None]]
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        held_up = futures.wait([self._pending], _SECONDS_UNTIL_HELD_UP).not_done
+        with self.listening() if held_up else contextlib.nullcontext():
+            return super().wait(timeout)
+
+
 class Mailbox:
     """Making one is collective."""
 
@@ -87,14 +101,16 @@ class Mailbox:
         self.reader = Lane("tensorbus receives")
         # Where to keep a GPU's message that comes before its receive.
         self._gpu: torch.device | None = None
-        # Guards the next three.
+        # Guards the next four.
         self._lock = threading.Lock()
         self._waiting: list[_Receive] = []
         self._early: list[_Message] = []
+        self._held_up_sends = 0
         self._is_reading = False
 
     def send(self, tensor: Tensor, rank: int, tag: int, timeout: float) -> Work:
         self._check("send", tensor, rank)
+        self._note_gpu(tensor)
         values = readable(tensor)
         if rank == self._group.rank:
             values = values.data.clone()
@@ -103,14 +119,13 @@ class Mailbox:
         name = str(values.dtype).removeprefix("torch.").encode()
         label = _LABEL.pack(tag, values.numel(), values.is_cuda, name)
         pending = self.senders[rank].submit(partial(self._send, label, values, rank, mark(values)))
-        return PendingWork([tensor], pending, timeout, partial(self._break_off, "to", rank))
+        work = _Sending([tensor], pending, timeout, partial(self._break_off, "to", rank))
+        work.listening = self._listening
+        return work
 
     def receive(self, tensor: Tensor, rank: int | None, tag: int, timeout: float) -> Work:
         self._check("recv", tensor, rank)
-        if tensor.is_cuda:
-            self._gpu = tensor.device
-        elif self._gpu is None and torch.cuda.is_initialized():
-            self._gpu = torch.device("cuda", torch.cuda.current_device())
+        self._note_gpu(tensor)
         receive = _Receive(rank, tag, tensor, mark(tensor))
         if message := self._post(receive):
             receive.fill(message)
@@ -125,6 +140,12 @@ class Mailbox:
             raise Unsupported(f"{operation}: the tensor is on {tensor.device}; use the CPU or CUDA")
         if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
             raise Unsupported(f"{operation}: a CUDA graph cannot capture it; use a collective")
+
+    def _note_gpu(self, tensor: Tensor) -> None:
+        if tensor.is_cuda:
+            self._gpu = tensor.device
+        elif self._gpu is None and torch.cuda.is_initialized():
+            self._gpu = torch.device("cuda", torch.cuda.current_device())
 
     def _send(self, label: bytes, values: Tensor, rank: int, written: Any) -> Outcome:
         try:
@@ -144,11 +165,26 @@ class Mailbox:
             for index, message in enumerate(self._early):
                 if receive.wants(message.source, message.tag):
                     return self._early.pop(index)
-            if not self._is_reading:
-                self.reader.submit(self._read)
-                self._is_reading = True
+            self._start_reading()
             self._waiting.append(receive)
         return None
+
+    @contextlib.contextmanager
+    def _listening(self) -> Iterator[None]:
+        with self._lock:
+            self._start_reading()
+            self._held_up_sends += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._held_up_sends -= 1
+
+    def _start_reading(self) -> None:
+        """Needs the lock."""
+        if not self._is_reading:
+            self.reader.submit(self._read)
+            self._is_reading = True
 
     def _claim(self, source: int, tag: int) -> _Receive | None:
         """Needs the lock."""
@@ -168,7 +204,7 @@ class Mailbox:
 
     def _read(self) -> None:
         try:
-            while sources := self._awaited_sources():
+            while (sources := self._awaited_sources()) is not None:
                 if (source := self._next_sender(sources)) is not None:
                     self._take(source)
         except Exception as error:
@@ -178,21 +214,22 @@ class Mailbox:
             for receive in failed:
                 receive.pending.set_exception(error)
 
-    def _awaited_sources(self) -> set[int | None]:
+    def _awaited_sources(self) -> set[int] | None:
+        """Those that receives have named, or None once the reading has ended."""
         with self._lock:
-            self._is_reading = bool(self._waiting)
-            return {receive.source for receive in self._waiting}
+            self._is_reading = bool(self._waiting or self._held_up_sends)
+            named = {each.source for each in self._waiting if each.source is not None}
+            return named if self._is_reading else None
 
-    def _next_sender(self, sources: set[int | None]) -> int | None:
+    def _next_sender(self, sources: set[int]) -> int | None:
         group = self._group
         with contextlib.suppress(Timeout):
             return group.wait_any(self._announced, ">", 0, timeout=_SECONDS_BETWEEN_LOOKS)
         group.check()
         # Only a wait that names its source notices that this rank has left.
         for source in sources:
-            if source is not None:
-                with contextlib.suppress(Timeout):
-                    group.wait_until(self._counters[source], ">", 0, source=source, timeout=0)
+            with contextlib.suppress(Timeout):
+                group.wait_until(self._counters[source], ">", 0, source=source, timeout=0)
         return None
 
     def _take(self, source: int) -> None:

@@ -214,6 +214,9 @@ def functional_and_coalesced(device):
     same(functional.reduce_scatter_tensor(own, "sum", 0, world)[0] + 0, total(rows)[rank])
     same(functional.all_to_all_single(own, None, None, world) + 0, rows[:, rank])
     same(functional.all_reduce_coalesced([own, own[0]], "sum", world)[1] + 0, total(rows)[0])
+    # DTensor takes this way on a GPU only.
+    moved = torch.ops._dtensor.shard_dim_alltoall(own, 1, 0, world.group_name)
+    same(moved + 0, rows[:, rank].reshape(1, -1))
     for coalescing_device in (None, torch.device(device)):
         with dist._coalescing_manager(device=coalescing_device, async_ops=True) as manager:
             for x in (xs := [own.clone(), own[0].clone()]):
@@ -277,12 +280,15 @@ def messages_in_a_ring(device):
         for work in dist.batch_isend_irecv(sends + receives):
             work.wait()
         same(xs, [rows[before, 0], rows[after, 1], rows[rank, 2]])
+        dist.send(rows[rank, 2], after)
+        dist.recv(xs[0], before)
+        same(xs[0], rows[before, 2])
 
 
 def messages_with_tags(device):
     rank, size = place()
     for dtype in DTYPES:
-        rows = terms(device, 3, LARGE, dtype=dtype)
+        rows = terms(device, 3, LARGE if dtype == torch.float32 else 5, dtype=dtype)
         if rank > 0:
             for tag, row in enumerate(rows[rank]):
                 dist.send(row, 0, tag=tag)

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -25,7 +26,7 @@ class Side:
         torch.set_num_threads(1)
         store = f"file://{settings.scratch / 'store'}"
         dist.init_process_group("tensorbus", init_method=store, rank=rank, world_size=2)
-        self._groups = {"tensorbus": None, "gloo": dist.new_group(backend="gloo")}
+        self._groups: dict[str, Any] = {"tensorbus": None, "gloo": dist.new_group(backend="gloo")}
         terms = torch.randn(2, LARGE, generator=torch.Generator().manual_seed(0))
         self._own, self._sum, self._values = terms[rank], terms.sum(0), torch.empty(LARGE)
         # Only this thread: gloo's own may run on any core.

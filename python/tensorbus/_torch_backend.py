@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
 
 from . import _torch_collectives as plans
 from ._bus import Bus
@@ -48,7 +49,7 @@ def _shut_down_all() -> None:
             group.shutdown()
 
 
-def _join(store: dist.Store, rank: int, size: int, timeout: float) -> Group:
+def _join(store: Store, rank: int, size: int, timeout: float) -> Group:
     # The first rank's id wins. One that an earlier group left in the store is free again.
     shared = store.compare_set("tensorbus_id", "", unique_id().hex())
     with Bus() as bus:
@@ -62,7 +63,7 @@ class ProcessGroup(Calls, _ProcessGroup):  # type: ignore[misc]
     supports_coalescing = False
     options = None
 
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
+    def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
         _ProcessGroup.__init__(self, rank, size)
         self._store = store
         self._timeout = timeout.total_seconds()
@@ -147,7 +148,7 @@ class ProcessGroup(Calls, _ProcessGroup):  # type: ignore[misc]
     ) -> "ProcessGroup | None":
         if self.rank() not in ranks:
             return None
-        store = dist.PrefixStore(f"{group_name}/{list(ranks)}/", self._store)
+        store = PrefixStore(f"{group_name}/{list(ranks)}/", self._store)
         timeout = timeout or timedelta(seconds=self._timeout)
         part = ProcessGroup(store, ranks.index(self.rank()), len(ranks), timeout)
         part.setGroupName(group_name or "")
@@ -193,7 +194,7 @@ class ProcessGroup(Calls, _ProcessGroup):  # type: ignore[misc]
     group_name = property(getGroupName)
     group_desc = property(getGroupDesc)
 
-    def get_group_store(self) -> dist.Store:
+    def get_group_store(self) -> Store:
         return self._store
 
     @property

@@ -25,14 +25,14 @@ _Item = TypeVar("_Item")
 
 # The names for numbers, and for bool. PyTorch's own enum is slow to hash and to compare.
 _OPS: dict[int, tuple[_collectives.ReduceOp, _collectives.ReduceOp]] = {
-    int(ReduceOp.SUM): ("sum", "logical_or"),
-    int(ReduceOp.AVG): ("avg", "avg"),
-    int(ReduceOp.PRODUCT): ("prod", "logical_and"),
-    int(ReduceOp.MIN): ("min", "logical_and"),
-    int(ReduceOp.MAX): ("max", "logical_or"),
-    int(ReduceOp.BAND): ("bitwise_and", "logical_and"),
-    int(ReduceOp.BOR): ("bitwise_or", "logical_or"),
-    int(ReduceOp.BXOR): ("bitwise_xor", "logical_xor"),
+    ReduceOp.SUM.value: ("sum", "logical_or"),
+    ReduceOp.AVG.value: ("avg", "avg"),
+    ReduceOp.PRODUCT.value: ("prod", "logical_and"),
+    ReduceOp.MIN.value: ("min", "logical_and"),
+    ReduceOp.MAX.value: ("max", "logical_or"),
+    ReduceOp.BAND.value: ("bitwise_and", "logical_and"),
+    ReduceOp.BOR.value: ("bitwise_or", "logical_or"),
+    ReduceOp.BXOR.value: ("bitwise_xor", "logical_xor"),
 }
 
 
@@ -178,7 +178,7 @@ def all_to_all_single(
 
 def _terms(tensor: Tensor, op: Any) -> tuple[Tensor, _collectives.ReduceOp]:
     """What this rank gives to a reduction, and the Group's name for that."""
-    if names := _OPS.get(int(op.op)):
+    if names := _OPS.get(op.op.value):
         return tensor, names[tensor.dtype is torch.bool]
     if op.op != ReduceOp.PREMUL_SUM:
         raise Unsupported(f"there is no reduction for {op.op}")

@@ -1,8 +1,8 @@
 """The sends and receives of torch.distributed, which have tags and do not block, on a Group's.
 
 A thread for each destination announces a message on a counter there, and then sends its label and
-its elements. While a receive waits, or a send is held up, one thread takes whatever is announced, and
-keeps what nobody has asked for yet. So no message is ever stuck behind another.
+its elements. While a receive waits, or a send is held up, one thread takes whatever is announced,
+and keeps what nobody has asked for yet. So no message is ever stuck behind another.
 """
 
 import contextlib
@@ -26,8 +26,8 @@ from ._torch_work import Outcome, PendingWork, Work, mark
 
 # The tag, the number of elements, whether they are on a GPU, and the name of their dtype.
 _LABEL = struct.Struct("<qq?31p")
-_SECONDS_BETWEEN_LOOKS = 0.05
-_SECONDS_UNTIL_HELD_UP = 0.01
+_LOOK_SECONDS = 0.05
+_HELD_UP_SECONDS = 0.01
 # A message's time runs out in its Work. But a rank that waits for ever counts as unable to send.
 _A_YEAR = 365 * 24 * 3600
 
@@ -82,7 +82,7 @@ class _Sending(PendingWork):
     listening: Callable[[], contextlib.AbstractContextManager[None]]
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        held_up = futures.wait([self._pending], _SECONDS_UNTIL_HELD_UP).not_done
+        held_up = futures.wait([self._pending], _HELD_UP_SECONDS).not_done
         with self.listening() if held_up else contextlib.nullcontext():
             return super().wait(timeout)
 
@@ -214,22 +214,23 @@ class Mailbox:
             for receive in failed:
                 receive.pending.set_exception(error)
 
-    def _awaited_sources(self) -> set[int] | None:
-        """Those that receives have named, or None once the reading has ended."""
+    def _awaited_sources(self) -> set[int | None] | None:
+        """Each receive's, or None once the reading has ended."""
         with self._lock:
             self._is_reading = bool(self._waiting or self._held_up_sends)
-            named = {each.source for each in self._waiting if each.source is not None}
-            return named if self._is_reading else None
+            return {receive.source for receive in self._waiting} if self._is_reading else None
 
-    def _next_sender(self, sources: set[int]) -> int | None:
+    def _next_sender(self, sources: set[int | None]) -> int | None:
         group = self._group
+        # A wait fails the group when its source has left, or with none, when all others have.
+        needed = None if None in sources else group.rank
         with contextlib.suppress(Timeout):
-            return group.wait_any(self._announced, ">", 0, timeout=_SECONDS_BETWEEN_LOOKS)
+            return group.wait_any(self._announced, ">", 0, source=needed, timeout=_LOOK_SECONDS)
         group.check()
-        # Only a wait that names its source notices that this rank has left.
         for source in sources:
-            with contextlib.suppress(Timeout):
-                group.wait_until(self._counters[source], ">", 0, source=source, timeout=0)
+            if source is not None:
+                with contextlib.suppress(Timeout):
+                    group.wait_until(self._counters[source], ">", 0, source=source, timeout=0)
         return None
 
     def _take(self, source: int) -> None:
@@ -294,4 +295,4 @@ def _follow(tensor: Tensor, event: Any) -> None:
     if event is not None:
         stream = torch.cuda.current_stream(tensor.device)
         stream.wait_event(event)
-        tensor.record_stream(stream)
+        tensor.data.record_stream(stream)

@@ -42,12 +42,12 @@ def for_torch(error: BaseException) -> BaseException:
     return told.with_traceback(error.__traceback__)
 
 
-def _make_error(kind: type[Error], text: str) -> Error:
+def _make_error(kind: type, text: str) -> Error:
     return _with_torch_base(kind)(text)
 
 
 @functools.cache
-def _with_torch_base(kind: type[Error]) -> type[Error]:
+def _with_torch_base(kind: type) -> type[Error]:
     members = {"__module__": "tensorbus", "__reduce__": lambda it: (_make_error, (kind, str(it)))}
     return type(kind.__name__, (kind, dist.DistBackendError), members)
 

@@ -4,6 +4,7 @@ import gc
 import importlib
 import importlib.util
 import os
+import pickle
 import subprocess
 import sys
 from datetime import timedelta
@@ -85,16 +86,21 @@ def catching(function):
     def call(me):
         with pytest.raises(me.dist.DistBackendError) as caught:
             function(me)
-        assert isinstance(caught.value, tb.Error)
+        assert isinstance(pickle.loads(pickle.dumps(caught.value)), tb.Error)
         return type(caught.value).__name__, str(caught.value)
 
     return call
 
 
 @pytest.mark.parametrize("size", [2, pytest.param(4, marks=pytest.mark.full)])
-@pytest.mark.parametrize("name", [*CHECKS, "dtensors"])
-def test_calls_give_what_each_rank_works_out_alone(job, name, size):
-    job(size).run(check, name)
+def test_calls_give_what_each_rank_works_out_alone(job, size):
+    ranks = job(size)
+    for name in CHECKS:
+        ranks.run(check, name)
+
+
+def test_dtensors_change_their_placements(job):
+    job().run(check, "dtensors")
 
 
 def test_ddp_and_fsdp_give_gloos_losses(job, tmp_path):
@@ -170,7 +176,7 @@ WAITS = {
 }
 
 
-@pytest.mark.parametrize("ending", ["killed", "leaves"])
+@pytest.mark.parametrize("ending", ["killed", pytest.param("leaves", marks=pytest.mark.full)])
 @pytest.mark.parametrize("wait", WAITS)
 def test_a_wait_for_a_rank_that_ends_raises(job, wait, ending):
     ranks = job()
@@ -203,6 +209,24 @@ def test_a_receive_notices_that_its_source_has_left_while_others_stay(job):
     raises(ranks[0], tb.PeerDied, "rank 1")
 
 
+def test_a_send_that_was_held_up_fails_nothing_when_its_receiver_then_leaves(job):
+    def receive_and_leave(me):
+        me.dist.recv(me.torch.ones(1 << 20), 0)
+        me.dist.destroy_process_group()
+
+    def check_group(me):
+        me.dist.group.WORLD._mailbox.reader.drain()
+        me.dist.group.WORLD._group.check()
+
+    ranks = job()
+    ranks[0].start(WAITS["send"])
+    # Its early message goes only once rank 0 is taking messages.
+    ranks[1].run(lambda me: me.dist.send(me.torch.ones(1 << 20), 0))
+    ranks[1].run(receive_and_leave)
+    ranks[0].result()
+    ranks[0].run(check_group)
+
+
 def test_ddps_backward_pass_raises_when_a_rank_is_killed(job):
     def learn(me):
         with pytest.raises(RuntimeError, match="PeerDied.*rank 1"):
@@ -214,6 +238,7 @@ def test_ddps_backward_pass_raises_when_a_rank_is_killed(job):
     ranks[0].run(learn)
 
 
+@pytest.mark.full
 def test_a_message_that_nobody_waited_for_outlives_its_senders_exit(job):
     def post(me):
         me.dist.irecv(me.torch.ones(1), 1)

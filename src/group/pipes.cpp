@@ -9,7 +9,7 @@ namespace tensorbus::group {
 namespace {
 
 /// Every record is a multiple of this, so an envelope never wraps.
-constexpr std::int64_t unit = sizeof(Envelope);
+constexpr std::int64_t grain = sizeof(Envelope);
 /// The receiver starts on one piece while the sender writes the next.
 constexpr std::int64_t piece_bytes = Pipe::capacity / 4;
 /// A longer message in symmetric memory is copied from where it lies.
@@ -21,7 +21,7 @@ int checked_peer(const Team& team, int rank) {
 }
 
 std::byte* place_in(Pipe& pipe, std::int64_t position) {
-  return pipe.bytes.data() + static_cast<std::uint64_t>(position) / unit * unit % Pipe::capacity;
+  return pipe.bytes.data() + static_cast<std::uint64_t>(position) / grain * grain % Pipe::capacity;
 }
 
 }  // namespace
@@ -54,10 +54,10 @@ template <class Move>
 bool Passage::move_bytes(std::int64_t limit, Move move) {
   std::byte* place = place_in(pipe_, position_);
   const std::int64_t bytes = std::min(
-      {limit / unit * unit, piece_bytes, buffer_.bytes - moved_, pipe_.bytes.end() - place});
+      {limit / grain * grain, piece_bytes, buffer_.bytes - moved_, pipe_.bytes.end() - place});
   if (bytes > 0) {
     move(place, buffer_.data + moved_, bytes);
-    position_ += round_up(bytes, unit);
+    position_ += round_up(bytes, grain);
     moved_ += bytes;
   }
   if (moved_ == buffer_.bytes) stage_ = Stage::done;
@@ -101,11 +101,11 @@ std::int64_t Outgoing::room(std::int64_t wanted) {
 // A short message starts only if all of it fits, so that a timeout leaves the pipe in order.
 bool Outgoing::write_envelope() {
   const std::int64_t wanted =
-      unit + (!queued_ && buffer_.bytes <= buffered_bytes ? round_up(buffer_.bytes, unit) : 0);
+      grain + (!queued_ && buffer_.bytes <= buffered_bytes ? round_up(buffer_.bytes, grain) : 0);
   if (room(wanted) < wanted) return false;
   const Envelope envelope{signature_, found_ ? found_->location_of(buffer_.data) : Location{}};
   std::memcpy(place_in(pipe_, position_), &envelope, sizeof envelope);
-  position_ += unit;
+  position_ += grain;
   stage_ = found_ ? Stage::answer : Stage::bytes;
   if (queued_) stage_ = Stage::queued;
   return true;
@@ -118,7 +118,7 @@ bool Outgoing::read_answer() {
 }
 
 bool Outgoing::write_bytes() {
-  const std::int64_t wanted = std::min(piece_bytes, round_up(buffer_.bytes - moved_, unit));
+  const std::int64_t wanted = std::min(piece_bytes, round_up(buffer_.bytes - moved_, grain));
   return move_bytes(room(wanted), [](std::byte* ring, const std::byte* own, std::int64_t bytes) {
     copy_bytes(ring, own, bytes);
   });
@@ -151,7 +151,7 @@ std::int64_t Incoming::waiting() const {
 }
 
 bool Incoming::read_envelope() {
-  if (waiting() < unit) return false;
+  if (waiting() < grain) return false;
   Envelope envelope;
   std::memcpy(&envelope, place_in(pipe_, position_), sizeof envelope);
   if (envelope.signature != signature_) {
@@ -162,7 +162,7 @@ bool Incoming::read_envelope() {
                           envelope.signature.describe_place(), signature_.describe_elements(),
                           signature_.describe_place());
   }
-  position_ += unit;
+  position_ += grain;
   stage_ = queued_ ? Stage::queued : Stage::bytes;
   if (queued_) {
     queued_->accept(envelope.location);

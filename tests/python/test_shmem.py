@@ -172,8 +172,8 @@ def standard_typed_names():
         each("shmem_", old, "_and _or _xor", "_to_all"),
         each("shmem_", f"{old} float double longdouble", "_min _max _sum _prod", "_to_all"),
         each("shmem_complex", "f d", "_sum _prod", "_to_all"),
-        each("shmem_", "int long longlong", "_add _fadd _inc _finc _cswap _wait"),
-        each("shmem_", "int long longlong float double", "_fetch _set _swap"),
+        each("shmem_", amo, "_add _fadd _inc _finc _cswap _wait"),
+        each("shmem_", f"{amo} float double", "_fetch _set _swap"),
     ]
     return {name.replace("@", "") for name in set().union(*names)}
 

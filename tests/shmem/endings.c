@@ -21,8 +21,8 @@ static void say_goodbye(void) {
 static void misuse(long* block, long* freed, shmem_team_t destroyed) {
   long own[9] = {0};
   if (is("stack")) shmem_long_p(own, 1, 0);
-  if (is("overrun")) shmem_long_put(block, own, 9, 0);
-  if (is("strided_overrun")) shmem_long_iget(own, block, 1, 4, 3, 0);
+  if (is("overrun")) shmem_long_put(block + 120, own, 9, 0);
+  if (is("strided_overrun")) shmem_long_iget(own, block + 120, 1, 4, 3, 0);
   if (is("huge")) shmem_long_get(own, block, SIZE_MAX, 0);
   if (is("freed")) shmem_long_atomic_inc(freed, 0);
   if (is("constant")) shmem_long_p((long*)&constant, 1, 0);
@@ -43,7 +43,7 @@ static void end(void) {
   if (is("kill")) raise(SIGKILL);
   if (is("exit")) exit(0);
   if (is("finalize")) shmem_finalize();
-  if (is("larger")) shmem_malloc(16);
+  if (is("larger")) shmem_malloc(2000);
   if (is("global_exit")) {
     atexit(say_goodbye);
     shmem_global_exit(7);

@@ -73,6 +73,14 @@ static void allocate(void) {
   shmem_free(NULL);
 }
 
+static void bear_a_small_overrun(void) {
+  long* gathered = shmem_calloc(10, sizeof(long));
+  long* own = shmem_calloc(10, sizeof(long));
+  own[9] = ME + 1;
+  shmem_collect(SHMEM_TEAM_WORLD, gathered, own, 10);
+  CHECK(gathered[10 * PES - 1] == PES && own[9] == ME + 1);
+}
+
 /* More of them than a thread remembers. */
 static void use_many_blocks_in_turn(void) {
   int* blocks[40];
@@ -122,6 +130,7 @@ int main(void) {
   give_a_child_its_own_variables();
   keep_untouched_variables_out_of_memory();
   allocate();
+  bear_a_small_overrun();
   use_many_blocks_in_turn();
   register_a_mapping();
   initialise_again_by_unique_id();

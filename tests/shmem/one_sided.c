@@ -146,7 +146,7 @@ static void change_each_type(shmem_ctx_t context) {
   EACH_WORD(EXTENDED_ATOMICS) EXTENDED_ATOMICS(float) EXTENDED_ATOMICS(double);
   EACH_WORD(ATOMICS);
   EACH_UNSIGNED(BITWISE_ATOMICS) BITWISE_ATOMICS(int32_t) BITWISE_ATOMICS(int64_t);
-  EACH_SIGNED(OLD_ATOMICS);
+  EACH_WORD(OLD_ATOMICS);
 }
 
 static void wait_on_each_type(void) { EACH_WORD(WAITS) WAITS(short) WAITS(unsigned short); }

@@ -30,7 +30,7 @@ void Job::initialize(int thread_level, const std::function<Group()>& join) {
   check_environment();
   // Before the join, which starts a thread.
   static_cast<void>(share_variables());
-  current_ = new Job(join(), thread_level);
+  running = new Job(join(), thread_level);
   handle_exits_and_forks();
 }
 
@@ -65,7 +65,7 @@ void Job::handle_exits_and_forks() {
   };
   [[maybe_unused]] static const bool once =
       ::on_exit(at_exit, nullptr) == 0 &&
-      ::pthread_atfork(nullptr, nullptr, [] { current_ = nullptr; }) == 0;
+      ::pthread_atfork(nullptr, nullptr, [] { running = nullptr; }) == 0;
 }
 
 void Job::finalize_at_exit() noexcept { finalizes_at_exit = true; }
@@ -75,7 +75,7 @@ void Job::finalize() {
   Job& job = get();
   if (--job.depth_ > 0) return job.world_.barrier();
   job.leave_together();
-  delete current_.exchange(nullptr);
+  delete running.exchange(nullptr);
 }
 
 void Job::leave_together() {

@@ -21,7 +21,7 @@ class Job : Immovable {
   static void finalize_at_exit() noexcept;
 
   /// Null if there is none.
-  [[nodiscard]] static Job* current() noexcept { return current_.load(std::memory_order_acquire); }
+  [[nodiscard]] static Job* current() noexcept { return running.load(std::memory_order_acquire); }
   [[nodiscard]] static Job& get() {
     Job* job = current();
     if (job == nullptr) refuse();
@@ -49,7 +49,7 @@ class Job : Immovable {
   [[nodiscard]] std::uint64_t& common(Common word) const;
   void leave_together();
 
-  static inline std::atomic<Job*> current_{nullptr};
+  static inline std::atomic<Job*> running{nullptr};
 
   Group world_;
   int thread_level_;

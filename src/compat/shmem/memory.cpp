@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/checked.hpp"
 #include "base/error.hpp"
 #include "compat/shmem/define.hpp"
 #include "compat/shmem/environment.hpp"
@@ -13,6 +14,9 @@ namespace tensorbus::shmem {
 namespace {
 
 constexpr std::size_t usual_alignment = 64;
+/// Other implementations check a range against the whole heap at most, and there are programs that
+/// run past the end of a small allocation. Within this unit that harms nothing.
+constexpr std::int64_t unit = 1024;
 /// More than any host has, and little enough to do arithmetic on.
 constexpr std::size_t impossible_bytes = std::size_t{1} << 56U;
 
@@ -26,8 +30,8 @@ void* allocate(const char* routine, std::size_t bytes, std::size_t alignment = u
     Job& job = Job::get();
     if (bytes == 0) return nullptr;
     try {
-      Tensor memory =
-          job.world().empty({as_length(bytes)}, uint8, {.alignment = as_length(alignment)});
+      Tensor memory = job.world().empty({round_up(as_length(bytes), unit)}, uint8,
+                                        {.alignment = as_length(alignment)});
       return job.blocks().add(std::move(memory), Origin::heap).tensor.data<void>();
     } catch (const OutOfMemory& error) {
       debug(job.world().rank(), text("{}: {}", routine, error.what()));

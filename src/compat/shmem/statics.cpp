@@ -19,7 +19,7 @@
 namespace tensorbus::shmem {
 namespace {
 
-using Bytes = std::span<std::byte>;
+using Range = std::span<std::byte>;
 
 std::vector<SharedPages>& shared() {
   static auto* const pages = new std::vector<SharedPages>;
@@ -31,7 +31,7 @@ std::uintptr_t page_below(std::uintptr_t address) noexcept {
 }
 
 /// The executable's loaded segments that are writable, as whole pages, or those that never were.
-std::vector<Bytes> find_segments(bool writable) {
+std::vector<Range> find_segments(bool writable) {
   dl_phdr_info executable{};
   const auto keep_first = [](dl_phdr_info* object, std::size_t, void* kept) {
     *static_cast<dl_phdr_info*>(kept) = {object->dlpi_addr, "", object->dlpi_phdr,
@@ -40,7 +40,7 @@ std::vector<Bytes> find_segments(bool writable) {
   };
   ::dl_iterate_phdr(keep_first, &executable);
   const std::span headers(executable.dlpi_phdr, executable.dlpi_phnum);
-  std::vector<Bytes> segments;
+  std::vector<Range> segments;
   for (const auto& header : headers) {
     if (header.p_type != PT_LOAD || ((header.p_flags & PF_W) != 0) != writable) continue;
     std::uintptr_t begin = header.p_vaddr;
@@ -68,7 +68,7 @@ __attribute__((no_sanitize("address", "thread"))) bool is_zeros(const std::byte*
   return bits == 0;
 }
 
-void write_raw(int file, Bytes whole, std::size_t begin, std::size_t end) {
+void write_raw(int file, Range whole, std::size_t begin, std::size_t end) {
   while (begin < end) {
     const long count = ::syscall(SYS_pwrite64, file, whole.data() + begin, end - begin, begin);
     if (count < 0 && errno != EINTR) fail_system("cannot copy the program's variables");
@@ -77,7 +77,7 @@ void write_raw(int file, Bytes whole, std::size_t begin, std::size_t end) {
 }
 
 /// Pages of zeros are left as holes, so a large array takes no memory until it is used.
-SharedPages move_to_file(Bytes bytes) {
+SharedPages move_to_file(Range bytes) {
   os::Descriptor file = os::create_memory_file("tensorbus-variables", std::ssize(bytes));
   const auto page = static_cast<std::size_t>(os::page_bytes());
   std::size_t begin = 0;
@@ -103,7 +103,7 @@ void* copy_privately(const SharedPages& pages) noexcept {
   try {
     for (off_t at = 0; (at = ::lseek(pages.descriptor, at, SEEK_DATA)) >= 0;) {
       const off_t end = ::lseek(pages.descriptor, at, SEEK_HOLE);
-      const Bytes whole(static_cast<std::byte*>(copy), size);
+      const Range whole(static_cast<std::byte*>(copy), size);
       os::read_at(pages.descriptor, at,
                   whole.first(static_cast<std::size_t>(end)).subspan(static_cast<std::size_t>(at)));
       at = end;
@@ -156,13 +156,13 @@ const int fork_handlers = ::pthread_atfork(before_fork, after_fork_in_parent, af
 const std::vector<SharedPages>& share_variables() {
   if (fork_handlers != 0) fail_system("pthread_atfork", fork_handlers);
   if (shared().empty()) {
-    for (const Bytes bytes : find_segments(true)) shared().push_back(move_to_file(bytes));
+    for (const Range bytes : find_segments(true)) shared().push_back(move_to_file(bytes));
   }
   return shared();
 }
 
 std::vector<std::span<const std::byte>> find_constants() {
-  const std::vector<Bytes> segments = find_segments(false);
+  const std::vector<Range> segments = find_segments(false);
   return {segments.begin(), segments.end()};
 }
 

@@ -69,6 +69,7 @@
 
 /* These have no such form. */
 
+/* The standard gives the old names fewer types than the new, but programs use them on all. */
 #define TB_SHMEM_OLD_ATOMICS(X, T, N) \
   X(void, N##_add, _add, T, (T* dest, T value, int pe), (dest, value, pe)) \
   X(T, N##_fadd, _fadd, T, (T* dest, T value, int pe), (dest, value, pe)) \
@@ -165,8 +166,8 @@
   TB_SHMEM##KIND##_BITWISE(TB_SHMEM_BITWISE_REDUCTIONS, X) \
   TB_SHMEM##KIND##_RMA(TB_SHMEM_ORDERED_REDUCTIONS, X) \
   TB_SHMEM##KIND##_ARITHMETIC(TB_SHMEM_ARITHMETIC_REDUCTIONS, X) \
-  TB_SHMEM_SIGNED(TB_SHMEM_OLD_ATOMICS, X) \
-  TB_SHMEM_OLD_EXTENDED_AMO(TB_SHMEM_OLD_EXTENDED_ATOMICS, X)
+  TB_SHMEM##KIND##_AMO(TB_SHMEM_OLD_ATOMICS, X) \
+  TB_SHMEM##KIND##_EXTENDED_AMO(TB_SHMEM_OLD_EXTENDED_ATOMICS, X)
 
 #define TB_SHMEM_TYPED_ROUTINES(X, C) \
   TB_SHMEM_GENERIC_ROUTINES(_ALL, X, C) \

@@ -1,7 +1,10 @@
 // Group's calls that make, end and view symmetric memory.
+#include "group/symmetric.hpp"
+
 #include <bit>
 
 #include "group/buffer.hpp"
+#include "group/device_words.hpp"
 #include "group/queued_call.hpp"
 #include "group/registration.hpp"
 
@@ -59,13 +62,21 @@ struct Registration {
 };
 
 /// The buffer is its owner's to free once this returns, so no rank's device may still be using it.
-void wait_for_users(Call& call, Backend& backend, const std::optional<Stream>& stream) {
-  if (stream || !backend.is_host())
-    wait_on_host(stream.value_or(Stream(backend.device())), call.timeout());
+void wait_for_users(Call& call, const View& buffer, const std::optional<Stream>& stream) {
+  Backend& backend = *buffer.storage->backend;
+  wait_for_earlier_work(buffer, stream, call.timeout());
   if (!backend.is_host()) call.team().world().attach(backend).finish(call.timeout());
 }
 
 }  // namespace
+
+Found group::find_on_every_rank(const Team& team, const View& view) {
+  Found found = team.world().regions().find(view);
+  for (int rank = 0; found && rank < team.size(); ++rank) {
+    if (found->copies.data()[team.world_rank(rank)] == nullptr) return {};
+  }
+  return found;
+}
 
 Tensor Group::empty(const Shape& shape, DType dtype, const AllocateOptions& options) const {
   return run_collective(*team_, Operation::empty, options.timeout, [&](Call& call) {
@@ -119,7 +130,7 @@ Tensor Group::register_buffer(const Tensor& buffer, const RegisterOptions& optio
 void Group::unregister_buffer(const Tensor& alias, const CallOptions& options) const {
   run_collective(*team_, Operation::unregister_buffer, options.timeout, [&](Call& call) {
     const std::uint64_t id = region_to_end(*team_, alias, true)->id;
-    wait_for_users(call, Backend::of(alias.device()), options.stream);
+    wait_for_users(call, View::of(alias), options.stream);
     const std::vector<std::uint64_t> ids = call.gather(id);
     const auto odd = std::ranges::find_if(ids, [&](auto other) { return other != ids[0]; });
     if (odd != ids.end()) {
@@ -138,12 +149,7 @@ Tensor Group::peer(const Tensor& tensor, int rank) const {
 }
 
 bool Group::is_symmetric(const Tensor& tensor) const {
-  if (!team_->world().is_this_process()) return false;
-  const Found found = team_->world().regions().find(View::of(tensor));
-  for (int other = 0; found && other < size(); ++other) {
-    if (found->copies.data()[team_->world_rank(other)] == nullptr) return false;
-  }
-  return static_cast<bool>(found);
+  return team_->world().is_this_process() && find_on_every_rank(*team_, View::of(tensor));
 }
 
 }  // namespace tensorbus

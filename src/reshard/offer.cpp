@@ -5,17 +5,11 @@
 #include "base/checked.hpp"
 #include "base/settings.hpp"
 #include "group/sharing.hpp"
+#include "group/symmetric.hpp"
 #include "os/socket.hpp"
 
 namespace tensorbus::resharding {
 namespace {
-
-bool all_have_copies(const Team& team, const group::Region& region) {
-  for (int rank = 0; rank < team.size(); ++rank) {
-    if (region.copies.data()[team.world_rank(rank)] == nullptr) return false;
-  }
-  return true;
-}
 
 bool may_export(const Storage& storage) {
   const Device device = storage.backend->device();
@@ -47,8 +41,8 @@ Address Lender::expose(Team& team, const Item& item) {
     return {};
   }
   if (view->storage->backend->is_host()) {
-    const group::Found found = team.world().regions().find(*view);
-    if (!found || !all_have_copies(team, *found.region)) return {};
+    const group::Found found = group::find_on_every_rank(team, *view);
+    if (!found) return {};
     return {Access::symmetric, found->id, view->data - found->own};
   }
   const auto loan = may_export(*view->storage) ? lend(*view) : std::nullopt;

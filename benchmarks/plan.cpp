@@ -29,10 +29,12 @@ tb::Layout sharded(std::size_t rank_count, int dimension) {
   return {tb::Mesh(ranks), {tb::Shard{dimension}}};
 }
 
-void check(const tb::Plan& plan) {
+/// Goes through the pieces, as whoever uses a plan must. That is timed too.
+std::size_t count_and_check(const tb::CompactPlan& plan) {
   std::int64_t missing = plan.local_shape.value()[0] * plan.local_shape.value()[1];
-  for (const tb::Piece& piece : plan.pieces) missing -= piece.shape[0] * piece.shape[1];
+  plan.for_each_piece([&](const tb::Piece& piece) { missing -= piece.shape[0] * piece.shape[1]; });
   if (missing != 0) throw std::runtime_error("a plan does not fill its tensor");
+  return plan.piece_count();
 }
 
 std::size_t allocated_bytes() { return ::mallinfo2().uordblks + ::mallinfo2().hblkhd; }
@@ -43,22 +45,17 @@ void plan_model(std::int64_t shape_count, bool has_columns) {
   const tb::Layout trainer = sharded(512, 0);
   const tb::Layout rows = sharded(64, 0);
   const tb::Layout columns = has_columns ? sharded(64, 1) : rows;
-  std::vector<const tb::Plan*> plans(tensor_count);
+  std::size_t pieces = 0;
   const std::size_t before = allocated_bytes();
   const auto start = Clock::now();
   tb::Planner planner;
   for (std::int64_t index = 0; index < tensor_count; ++index) {
     const std::int64_t hidden = 7168 + 64 * (index / 3 % shape_count);
-    plans.data()[index] =
-        index % 3 == 2 ? &planner.plan({hidden, 2048}, trainer, columns, own_rank)
-                       : &planner.plan({2048 << (index % 3), hidden}, trainer, rows, own_rank);
+    pieces += count_and_check(
+        index % 3 == 2 ? planner.plan({hidden, 2048}, trainer, columns, own_rank)
+                       : planner.plan({2048 << (index % 3), hidden}, trainer, rows, own_rank));
   }
   const double seconds = tb::Duration(Clock::now() - start).count();
-  std::size_t pieces = 0;
-  for (const tb::Plan* plan : plans) {
-    check(*plan);
-    pieces += plan->pieces.size();
-  }
   std::cout << seconds << ' ' << pieces << ' ' << allocated_bytes() - before << '\n' << std::flush;
 }
 

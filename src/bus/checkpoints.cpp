@@ -99,7 +99,7 @@ class TensorWriter {
   Gatherer gatherer_;
   Progress progress_;
   /// A plain tensor has no plan.
-  std::vector<std::pair<const IndexedTensor*, const Plan*>> tensors_;
+  std::vector<std::pair<const IndexedTensor*, const CompactPlan*>> tensors_;
   std::int64_t total_ = 0;
   std::int64_t done_ = 0;
 };

@@ -152,6 +152,24 @@ std::int64_t Cut::first_holder(const Band& band, std::int64_t index) const noexc
   return low * band.copies;
 }
 
+/// How many holders in a row, from that part on, have shares as long as its own in every band. No
+/// rule gives a later part more of a band, so it is enough that their totals are equal.
+std::int64_t Cut::count_alike(const Band& band, std::int64_t part, std::int64_t most) const {
+  if (most <= 1 || !axis_->shard.sizes.empty()) return 1;
+  const std::int64_t total = local_length(part);
+  std::int64_t low = 1;
+  std::int64_t high = std::min(most, (axis_->parts - part) / band.copies);
+  // They are most often all alike, so that is tried first.
+  for (std::int64_t count = high; low < high; count = (low + high + 1) / 2) {
+    if (local_length(part + (count - 1) * band.copies) == total) {
+      low = count;
+    } else {
+      high = count - 1;
+    }
+  }
+  return low;
+}
+
 std::int64_t Cut::local_length(std::int64_t part) const {
   std::int64_t total = 0;
   for (std::size_t index = 0; index < band_count(); ++index) {
@@ -175,7 +193,7 @@ std::vector<Interval> Cut::intervals(std::int64_t part) const {
   return held;
 }
 
-Cut::Spot Cut::locate(std::int64_t index) const {
+Cut::Spot Cut::locate(std::int64_t index, std::int64_t reach) const {
   std::size_t number = 0;
   Band home = band(0);
   while (index >= home.repeats * home.length) {
@@ -190,7 +208,8 @@ Cut::Spot Cut::locate(std::int64_t index) const {
     const Band each = band(earlier);
     local += each.repeats * share(each, part).length;
   }
-  return {part, home.copies, {local, own.end() - within}};
+  const std::int64_t most = within == own.start ? reach / own.length : 1;
+  return {part, home.copies, {local, own.end() - within}, count_alike(home, part, most)};
 }
 
 }  // namespace tensorbus

@@ -41,6 +41,8 @@ class Cut {
     std::int64_t copies;
     /// Its index there, and how many indices from it on lie next to each other in both.
     Interval local;
+    /// So many holders in a row, from this one, each have the next indices at that same place.
+    std::int64_t repeats;
   };
 
   Cut(const ShardedAxis& axis, std::int64_t length);
@@ -48,7 +50,8 @@ class Cut {
   [[nodiscard]] std::int64_t local_length(std::int64_t part) const;
   /// What the part holds, in rising order.
   [[nodiscard]] std::vector<Interval> intervals(std::int64_t part) const;
-  [[nodiscard]] Spot locate(std::int64_t index) const;
+  /// Repeats are counted only within `reach` indices.
+  [[nodiscard]] Spot locate(std::int64_t index, std::int64_t reach) const;
 
  private:
   /// `repeats` stretches of one length, each of which is shared out by itself in whole units.
@@ -64,6 +67,8 @@ class Cut {
   [[nodiscard]] std::int64_t boundary(const Band& band, std::int64_t holder) const noexcept;
   [[nodiscard]] Interval share(const Band& band, std::int64_t part) const noexcept;
   [[nodiscard]] std::int64_t first_holder(const Band& band, std::int64_t index) const noexcept;
+  [[nodiscard]] std::int64_t count_alike(const Band& band, std::int64_t part,
+                                         std::int64_t most) const;
 
   const ShardedAxis* axis_;
   std::int64_t length_;

@@ -30,6 +30,11 @@ std::vector<Interval> select(const std::vector<Interval>& held, const std::vecto
   return result;
 }
 
+bool continues(const Stretch& last, const Stretch& next) {
+  return last.repeats == 1 && next.repeats == 1 && last.holders == next.holders &&
+         last.local_start + last.global.length == next.local_start;
+}
+
 }  // namespace
 
 Dimension::Dimension(const LayoutData& layout, const Shape& global_shape, std::size_t index)
@@ -65,7 +70,11 @@ Stretch Dimension::locate(Interval wanted) const {
   std::int64_t length = length_;
   for (const ShardedAxis* axis : axes_) {
     const Cut cut(*axis, length);
-    const auto [part, copies, local] = cut.locate(stretch.local_start);
+    // Only the last axis has repeats: the next part of an earlier one is cut again.
+    const std::int64_t reach = axis == axes_.back() ? stretch.global.length : 0;
+    const auto [part, copies, local, repeats] = cut.locate(stretch.local_start, reach);
+    stretch.repeats = repeats;
+    stretch.step = copies * axis->stride;
     stretch.local_start = local.start;
     stretch.global.length = std::min(stretch.global.length, local.length);
     for (std::int64_t& holder : stretch.holders) holder += part * axis->stride;
@@ -77,10 +86,9 @@ Stretch Dimension::locate(Interval wanted) const {
 
 std::vector<Stretch> Dimension::find(Interval wanted) const {
   std::vector<Stretch> found;
-  for (std::int64_t index = wanted.start; index < wanted.end(); index = found.back().global.end()) {
+  for (std::int64_t index = wanted.start; index < wanted.end(); index = found.back().end()) {
     Stretch next = locate({index, wanted.end() - index});
-    if (!found.empty() && found.back().holders == next.holders &&
-        found.back().local_start + found.back().global.length == next.local_start) {
+    if (!found.empty() && continues(found.back(), next)) {
       found.back().global.length += next.global.length;
     } else {
       found.push_back(std::move(next));

@@ -62,22 +62,19 @@ std::vector<Holding> listed_holdings(const BoxList& list, int rank) {
 
 std::vector<Holding> placed_holdings(const LayoutData& layout, const Shape& global_shape,
                                      const Shape& coordinates) {
-  std::vector<std::vector<Stretch>> lists(global_shape.size());
-  for (std::size_t index = 0; index < lists.size(); ++index) {
+  Grid grid(global_shape.size());
+  for (std::size_t index = 0; index < grid.size(); ++index) {
     std::int64_t offset = 0;
     for (const Interval& interval : Dimension(layout, global_shape, index).intervals(coordinates)) {
-      lists[index].push_back({interval, offset, {}});
+      grid[index].push_back({interval, offset});
       offset += interval.length;
     }
   }
   std::vector<Holding> held;
-  for_each_choice(lists, [&](std::span<const std::size_t> choice) {
-    Holding& holding = held.emplace_back();
-    for (std::size_t index = 0; index < lists.size(); ++index) {
-      const Stretch& stretch = lists[index][choice[index]];
-      holding.box.start.push_back(stretch.global.start);
-      holding.box.shape.push_back(stretch.global.length);
-      holding.local_start.push_back(stretch.local_start);
+  for_each_box(grid, [&](Sides sides) {
+    Holding& holding = held.emplace_back(Holding{box_with(sides), Shape(sides.size())});
+    for (std::size_t index = 0; index < sides.size(); ++index) {
+      holding.local_start[index] = sides[index].stretch->local_start;
     }
   });
   return held;
@@ -133,7 +130,11 @@ Layout Layout::from_boxes(BoxesByRank boxes, int dimension) {
   return Layout(finish({.mesh = Mesh(ranks), .box_list = std::move(list)}));
 }
 
-Layout Layout::whole() { return {Mesh({1}, {0}), {Replicate{}}}; }
+Layout Layout::whole() {
+  // Every plain tensor of a call has it. It is never destroyed, so it serves during exit too.
+  static const auto* const layout = new Layout(Mesh({1}, {0}), {Replicate{}});
+  return *layout;
+}
 
 const Mesh& Layout::mesh() const noexcept { return data_->mesh; }
 

@@ -4,7 +4,7 @@
 
 namespace tensorbus {
 
-std::size_t Planner::Hash::operator()(const Question& question) const noexcept {
+std::size_t Planner::Hash::operator()(const Question& question) const {
   std::uint64_t hash = mix(mix(0, question.source.hash()), question.destination.hash());
   for (const std::int64_t length : question.global_shape) {
     hash = mix(hash, static_cast<std::uint64_t>(length));
@@ -12,11 +12,11 @@ std::size_t Planner::Hash::operator()(const Question& question) const noexcept {
   return mix(hash, static_cast<std::uint64_t>(question.rank));
 }
 
-const Plan& Planner::plan(const Shape& global_shape, const Layout& source,
-                          const Layout& destination, int rank) {
+const CompactPlan& Planner::plan(const Shape& global_shape, const Layout& source,
+                                 const Layout& destination, int rank) {
   Question question{global_shape, source, destination, rank};
   if (const auto known = plans_.find(question); known != plans_.end()) return known->second;
-  Plan answer = tensorbus::plan(global_shape, source, destination, rank, options_);
+  CompactPlan answer = compact_plan(global_shape, source, destination, rank, options_);
   return plans_.emplace(std::move(question), std::move(answer)).first->second;
 }
 

@@ -2,9 +2,10 @@
 
 #include <cstddef>
 #include <memory>
-#include <tensorbus/plan.hpp>
 #include <unordered_map>
 #include <utility>
+
+#include "layout/compact_plan.hpp"
 
 namespace tensorbus {
 
@@ -14,8 +15,8 @@ class Planner {
   explicit Planner(PlanOptions options = {}) : options_(std::move(options)) {}
 
   /// Valid for as long as the planner.
-  [[nodiscard]] const Plan& plan(const Shape& global_shape, const Layout& source,
-                                 const Layout& destination, int rank);
+  [[nodiscard]] const CompactPlan& plan(const Shape& global_shape, const Layout& source,
+                                        const Layout& destination, int rank);
 
  private:
   struct Question {
@@ -27,11 +28,12 @@ class Planner {
     friend bool operator==(const Question&, const Question&) = default;
   };
   struct Hash {
-    std::size_t operator()(const Question& question) const noexcept;
+    /// Not noexcept, so that libstdc++ keeps each hash and need not work it out again.
+    std::size_t operator()(const Question& question) const;
   };
 
   PlanOptions options_;
-  std::unordered_map<Question, Plan, Hash> plans_;
+  std::unordered_map<Question, CompactPlan, Hash> plans_;
 };
 
 }  // namespace tensorbus

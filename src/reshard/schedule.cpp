@@ -92,12 +92,13 @@ class Scheduler {
     const Region& destination =
         schedule_.destinations[index].emplace(destination_of(index, *shape));
     const std::vector<int> distances = distances_to(index, *destination.start.backend);
-    const Plan& plan =
+    const CompactPlan& plan =
         planner_for(distances).plan(global_shape, item.source->layout, *item.layout, rank_);
     if (plan.fill) {
       schedule_.direct.fill(destination, element_of(*plan.fill, destination.geometry.dtype));
     }
-    for (const Piece& piece : plan.pieces) route(index, piece, plan.reduction, distances);
+    plan.for_each_piece(
+        [&](const Piece& piece) { route(index, piece, plan.reduction, distances); });
   }
 
   /// One copy serves two names only if their sources are one on every rank.

@@ -1,12 +1,13 @@
 #include "snapshot/gather.hpp"
 
 #include "base/error.hpp"
+#include "memory/identity_element.hpp"
 #include "tensor/pieces.hpp"
 
 namespace tensorbus {
 
-const Plan& Gatherer::plan(const IndexedTensor& tensor, const Layout& layout, int rank,
-                           const Backend* device) {
+const CompactPlan& Gatherer::plan(const IndexedTensor& tensor, const Layout& layout, int rank,
+                                  const Backend* device) {
   Distances distances;
   for (const TensorRecord* record : tensor.records) {
     distances.emplace_hint(distances.end(), record->rank(),
@@ -32,13 +33,26 @@ const Plan& Gatherer::plan(const IndexedTensor& tensor, const Layout& layout, in
   }
 }
 
-void Gatherer::add(const IndexedTensor& tensor, const Plan& plan, const Region& destination,
+void Gatherer::add(const IndexedTensor& tensor, const CompactPlan& plan, const Region& destination,
                    CopyProgram& program) {
-  add_plan(program, plan, destination, [&](int rank) {
+  if (plan.fill) program.fill(destination, element_of(*plan.fill, destination.geometry.dtype));
+  plan.for_each_piece(
+      [&](const Piece& piece) { add(tensor, piece, plan.reduction, destination, program); });
+}
+
+void Gatherer::add(const IndexedTensor& tensor, const Piece& piece,
+                   std::optional<ReduceOp> reduction, const Region& destination,
+                   CopyProgram& program) {
+  std::vector<Region> terms;
+  terms.reserve(piece.sources.size());
+  for (const int rank : piece.sources) {
     const TensorRecord& record = tensor.record_of(rank);
     read_.insert(&record);
-    return locate_(record);
-  });
+    terms.push_back(box_of(locate_(record), piece.source_start, piece.shape));
+  }
+  const Region box = box_of(destination, piece.destination_start, piece.shape);
+  if (!reduction) return program.copy(box, terms.front());
+  program.reduce(box, terms, *reduction);
 }
 
 }  // namespace tensorbus

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -20,10 +21,13 @@ class Gatherer {
   explicit Gatherer(Locate locate) : locate_(std::move(locate)) {}
 
   /// Prefers the replicas on that device. The result is valid for as long as the gatherer.
-  [[nodiscard]] const Plan& plan(const IndexedTensor& tensor, const Layout& layout, int rank,
-                                 const Backend* device);
-  void add(const IndexedTensor& tensor, const Plan& plan, const Region& destination,
+  [[nodiscard]] const CompactPlan& plan(const IndexedTensor& tensor, const Layout& layout, int rank,
+                                        const Backend* device);
+  /// Adds all that fills a local tensor.
+  void add(const IndexedTensor& tensor, const CompactPlan& plan, const Region& destination,
            CopyProgram& program);
+  void add(const IndexedTensor& tensor, const Piece& piece, std::optional<ReduceOp> reduction,
+           const Region& destination, CopyProgram& program);
 
   /// Those that the added pieces read.
   [[nodiscard]] std::vector<const TensorRecord*> records() const {

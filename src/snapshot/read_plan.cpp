@@ -113,7 +113,7 @@ ReadPlan::ReadPlan(Question question, Locate locate) : question_(std::move(quest
   for (const Pairing& pairing : pairings) {
     const Target& target = *pairing.target;
     target.in_context([&] {
-      const Plan& plan =
+      const CompactPlan& plan =
           gatherer.plan(*pairing.source, target.layout, target.rank, pairing.local->start.backend);
       gatherer.add(*pairing.source, plan, *pairing.local, program_);
     });

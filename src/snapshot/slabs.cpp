@@ -49,9 +49,9 @@ std::optional<Piece> clip(const Piece& piece, const Box& slab) {
 
 }  // namespace
 
-void for_each_slab(Gatherer& gatherer, const IndexedTensor& tensor, const Plan& whole,
+void for_each_slab(Gatherer& gatherer, const IndexedTensor& tensor, const CompactPlan& whole,
                    const std::function<void(std::span<const std::byte>)>& take) {
-  if (whole.pieces.empty()) return;
+  if (whole.piece_count() == 0) return;
   const Shape step = slab_shape(tensor);
   std::vector<std::byte> buffer(
       static_cast<std::size_t>(Geometry::contiguous(step, tensor.dtype).nbytes()));
@@ -60,14 +60,13 @@ void for_each_slab(Gatherer& gatherer, const IndexedTensor& tensor, const Plan& 
     for (std::size_t index = 0; index < step.size(); ++index) {
       slab.shape[index] = std::min(step[index], tensor.shape[index] - slab.start[index]);
     }
-    Plan plan{.reduction = whole.reduction};
-    for (const Piece& piece : whole.pieces) {
-      if (auto clipped = clip(piece, slab)) plan.pieces.push_back(std::move(*clipped));
-    }
     const Region destination{Location::of({&host_backend(), buffer.data()}),
                              Geometry::contiguous(slab.shape, tensor.dtype)};
     CopyProgram program;
-    gatherer.add(tensor, plan, destination, program);
+    whole.for_each_piece([&](const Piece& piece) {
+      const std::optional<Piece> clipped = clip(piece, slab);
+      if (clipped) gatherer.add(tensor, *clipped, whole.reduction, destination, program);
+    });
     program.run({});
     take(std::span(buffer).first(static_cast<std::size_t>(destination.geometry.nbytes())));
   }

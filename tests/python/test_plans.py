@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensorbus as tb
-from support_layouts import REDUCTIONS, Case, assert_holds, on, slices
+from support_layouts import REDUCTIONS, Case, assert_holds, local_of, on, slices
 from tensorbus import Replicate, Shard
 
 
@@ -46,6 +46,29 @@ def test_random_plans_write_each_element_once_with_numpys_value(seeds):
         }
         held = {rank: carry_out(plan, case.held) for rank, plan in plans.items()}
         assert_holds(held, case.array, case.destination)
+
+
+MANY = {
+    "chunks": [Shard(0)],
+    "balanced blocks": [Shard(0, split="balanced", block=7)],
+    "strided": [Shard(0, split="balanced", split_factor=3)],
+    "uneven sections": [Shard(0, sections=[500, 77, 383])],
+    "shared heads": [Shard(0, sections=[(768, 96), (96, 12), (96, 12)])],
+    "two axes": [Shard(0, split_factor=2), Shard(0, split="balanced")],
+    "rows and columns": [Shard(1), Shard(0)],
+    "replicas": [Shard(0), Replicate()],
+}
+
+
+@pytest.mark.parametrize("kind", MANY)
+def test_long_runs_of_equal_shares_are_read_from_any_point(kind):
+    source = on(np.arange(48).reshape((48,) if len(MANY[kind]) == 1 else (4, 12)), *MANY[kind])
+    array = np.arange(960.0 * 9).reshape(960, 9)
+    held = {rank: local_of(array, source, rank) for rank in range(48)}
+    for start, length in [(0, 960), (7, 945), (168, 336), (490, 470)]:
+        box = ((start, 0), (length, 9))
+        plan = tb.plan(array.shape, source, tb.Layout.from_boxes({0: [box]}), 0)
+        np.testing.assert_array_equal(carry_out(plan, held), array[slices(*box)])
 
 
 def test_with_an_unchanged_layout_a_rank_reads_only_itself():

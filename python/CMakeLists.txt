@@ -11,7 +11,7 @@ nanobind_add_module(tensorbus_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/host_array.cpp bindings/interpreter.cpp bindings/kernel.cpp bindings/message.cpp
   bindings/layout.cpp bindings/reshard.cpp
   bindings/module.cpp bindings/step.cpp bindings/tensor.cpp bindings/tokens.cpp
-  bindings/token_queue.cpp bindings/torch.cpp)
+  bindings/token_queue.cpp bindings/torch.cpp bindings/torch_views.cpp)
 target_link_libraries(tensorbus_python PRIVATE tensorbus::tensorbus tensorbus_warnings)
 precompile_headers(tensorbus_python <nanobind/nanobind.h>)
 set_target_properties(tensorbus_python PROPERTIES

@@ -7,6 +7,7 @@
 
 #include "bindings.hpp"
 #include "interpreter.hpp"
+#include "torch_views.hpp"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -211,6 +212,9 @@ void bind_published_layouts(nb::module_& module) {
 }
 
 void bind_versions(nb::module_& module) {
+  nb::class_<TorchViews>(module, "TorchViews")
+      .def(nb::init<nb::handle, nb::handle>(), "tensor_class"_a, "access_to"_a)
+      .def("view", &TorchViews::view, "tensor"_a);
   nb::class_<Destinations>(module, "Destinations")
       .def(
           "__init__",

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from . import _core, _errors, _sharded
+from ._arguments import access_to
 from ._errors import InvalidArgument, Unsupported
 from ._intake import Intake, Use, take_each
 from ._tensor import Tensor
@@ -15,12 +16,30 @@ from ._tensor import Tensor
 def take_state(
     intake: Intake, values: object, use: Use, operation: str
 ) -> dict[str, _core.Tensor | _core.Sharded]:
+    def unpack(value: object) -> object:
+        return _sharded.as_sharded(value) if _sharded.is_sharded(value) else value
+
     def take(value: object) -> _core.Tensor | _core.Sharded:
-        if _sharded.is_sharded(value):
+        if isinstance(value, _sharded.Sharded):
             return _sharded.take_sharded(intake, value, use)
         return intake.take(value, use)
 
-    return take_each(values, take, operation)
+    # Unpacking a DTensor may queue a wait, which must be there before a stream is followed.
+    return take_each(take_each(values, unpack, operation), take, operation)
+
+
+class Borrowing(Intake):
+    """Takes in many tensors quickly. What it gives is valid only for as long as it lives."""
+
+    def __init__(self, stream: object) -> None:
+        super().__init__(stream)
+        torch = sys.modules.get("torch")
+        self._plain_kinds = (torch.Tensor, torch.nn.Parameter) if torch else ()
+        self._views = _core.TorchViews(Tensor, access_to)
+
+    def take(self, source: object, use: Use) -> _core.Tensor:
+        view = self._views.view(source) if type(source) in self._plain_kinds else None
+        return super().take(source, use) if view is None else view
 
 
 class Destinations:

@@ -41,8 +41,6 @@ def as_sharded(value: object) -> Sharded:
     return value if isinstance(value, Sharded) else Sharded(*_dtensor.unpack(value))
 
 
-def take_sharded(intake: Intake, value: object, use: Use) -> _core.Sharded:
-    """For a value that `is_sharded`."""
-    sharded = as_sharded(value)
+def take_sharded(intake: Intake, sharded: Sharded, use: Use) -> _core.Sharded:
     local = None if sharded.local is None else intake.take(sharded.local, use)
     return _core.Sharded(local, sharded.global_shape, sharded.layout._native, sharded.rank)

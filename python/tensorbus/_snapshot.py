@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from . import _check, _core, _published
-from ._destinations import Destinations, take_state
+from ._destinations import Borrowing, Destinations, take_state
 from ._errors import Closed, NotFound
-from ._intake import Intake, Use
+from ._intake import Use
 from ._sharded import Sharded
 from ._tensor import Tensor
 
@@ -105,7 +105,7 @@ class Snapshot(Mapping[str, Tensor]):
         if isinstance(dests, Destinations):
             native.read_into(dests._native, bool(cast), dests._intake.prepare(stream))
             return
-        intake = Intake(stream)
+        intake = Borrowing(stream)
         taken = take_state(intake, dests, Use.WRITE, f'read_into from "{self._name}"')
         native.read_into(taken, bool(cast), intake.stream_to_follow())
 

@@ -68,6 +68,45 @@ def test_an_fsdp2_state_dict_fills_dtensors_as_they_are(bus, torch_device):
                     assert into[name].equal(value), name
 
 
+def test_a_dict_exports_only_one_tensor_and_follows_the_others_to_new_memory(
+    bus, torch_device, monkeypatch
+):
+    whole = torch.arange(24.0, device=torch_device).reshape(4, 6)
+    bus.publish("policy", {"row": whole[:1], "tied": whole[:1]} | dict.fromkeys("abc", whole))
+    row, fused = torch.zeros_like(whole)[::4], whole.new_zeros(6, 8)
+    parameter = torch.nn.Parameter(torch.zeros_like(whole))
+    into = {"row": row, "tied": row, "a": parameter, "b": fused[:, :4].T}
+    into["c"] = tb.Sharded(fused[:3, 4:].T, (4, 6), COLUMNS, 1)
+    exports, export = [], torch.Tensor.__dlpack__
+    monkeypatch.setattr(
+        torch.Tensor, "__dlpack__", lambda *self, **how: exports.append(1) or export(*self, **how)
+    )
+    bus.open("policy").read_into(into)
+    assert len(exports) == 1 or not hasattr(torch.Tensor, "__dlpack_c_exchange_api__")
+    assert row.equal(whole[:1]) and parameter.equal(whole)
+    assert into["b"].equal(whole) and into["c"].local.equal(whole[:, 3:])
+    earlier, parameter.data = parameter.data.zero_(), torch.zeros_like(whole)
+    bus.open("policy").read_into(into)
+    assert parameter.equal(whole) and not earlier.any()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("names_another", [False, True])
+def test_every_tensor_of_a_dict_is_written_after_the_current_streams_work(bus, names_another):
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    bus.publish("policy", {name: torch.ones(1024, device="cuda") for name in "ab"})
+    into = {name: torch.zeros(1024, device="cuda") for name in "ab"}
+    snapshot, stream = bus.open("policy"), torch.cuda.Stream() if names_another else None
+    for delay in (0, SLOW):  # The first read makes the plan.
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(delay)
+            into["b"].fill_(-1)
+            snapshot.read_into(into, stream=stream)
+        torch.cuda.synchronize()
+        assert into["b"].eq(1).all()
+
+
 def test_destinations_notice_that_pytorch_has_freed_their_memory(bus):
     bus.publish("policy", {"w": torch.ones(1024)})
     for wrap in (lambda tensor: tensor, tb.as_tensor):

@@ -78,6 +78,16 @@ def test_a_tensor_with_no_plain_memory_is_refused(bus, cause):
         bus.publish("m", tensors)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("cause", [*HOLLOW, *LAZY])
+def test_a_later_destination_is_refused_as_the_first_would_be(bus, cause):
+    bad = HOLLOW[cause]() if cause in HOLLOW else LAZY[cause](torch.ones(6, dtype=torch.complex64))
+    bus.publish("m", {"first": torch.ones(6), "w": torch.ones(6)})
+    with pytest.raises(tb.Error, match=f'tensor "w": .*{cause}'):
+        bus.open("m").read_into({"first": (first := torch.zeros(6)), "w": bad})
+    assert not first.any()
+
+
 def test_a_dtensor_is_refused_and_its_remedy_works():
     printed = run_python(
         """

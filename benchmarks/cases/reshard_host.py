@@ -23,6 +23,8 @@ PLACEMENTS: dict[str, tuple[dtensor.Placement, tb.Shard | tb.Replicate | tb.Part
     "R": (dtensor.Replicate(), tb.Replicate()),
     "P": (dtensor.Partial(), tb.Partial()),
 }
+#: What a group keeps of the results that were dropped.
+KEPT_BYTES = 256 << 20
 CASES = [("S(0)", "R"), ("S(0)", "S(1)"), ("P", "R"), ("P", "S(0)")]
 
 
@@ -75,6 +77,13 @@ class Rank:
         check(torch.equal(torch.as_tensor(result), self.expected), method.__name__)
         return seconds
 
+    def time_with_fresh_pages(self) -> float:
+        """Other results hold all that the group had kept, as if none had ever been dropped."""
+        held = [self.into_new() for _ in range(KEPT_BYTES // self.expected.nbytes)]
+        seconds = self.time(Rank.into_new)
+        held.clear()
+        return seconds
+
 
 _ranks: list[Rank] = []
 
@@ -112,6 +121,10 @@ def run(settings: Settings) -> Iterator[Result]:
             contenders = {
                 name: partial(slowest, workers, Rank.time, each) for name, each in methods.items()
             }
-            new, gloo, given, memcpy = interleave(contenders, rounds=9)
+            contenders["  with no dropped result to reuse"] = partial(
+                slowest, workers, Rank.time_with_fresh_pages
+            )
+            new, gloo, given, memcpy, fresh = interleave(contenders, rounds=9)
             yield faster_than(new, gloo, 5)
+            yield faster_than(fresh, gloo, None)
             yield within(given, memcpy, 1.5)

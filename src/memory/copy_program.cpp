@@ -198,9 +198,9 @@ void CopyProgram::run(std::span<std::byte* const> bases, const RunOptions& optio
       parts.devices.at(backend).queue(*group, {bases}, stream);
     }
   }
-  parts.host.run(bases, options.threads);
+  parts.host.run(bases, options);
   parts.staged.run(bases, options.threads);
-  reduce_through_host(parts.through_host, bases, options);
+  reduce_through_host(parts.through_host, bases, {options.stream, options.threads});
   for (auto& [backend, guard] : queued) guard.finish();
 }
 

@@ -15,6 +15,9 @@ struct RunOptions {
   std::optional<Stream> stream{};
   /// The most host threads to use, or 0 for as many as the bytes are worth.
   int threads = 0;
+  /// If the run is one round of a longer job, that job's size. The host writes a large job past the
+  /// cache.
+  std::int64_t job_bytes = 0;
 };
 
 /// Its pieces may lie on any devices, and run in no order. So none may write what another reads or

@@ -15,6 +15,8 @@ namespace {
 constexpr std::int64_t uncached_bytes = 32 * mebibyte;
 /// A shorter row has too few whole lines.
 constexpr std::int64_t shortest_streamed_row = 256;
+/// A cast or a reduction ends each run that it streams with a fence.
+constexpr std::int64_t shortest_fenced_run = 2 * kibibyte;
 /// What a thread takes at a time.
 constexpr std::int64_t task_bytes = 2 * mebibyte;
 
@@ -59,6 +61,10 @@ void stream_planes(const Transfer& transfer, const Bases& bases) {
        });
 }
 
+Stores stores_for_run(std::int64_t run, Stores stores) noexcept {
+  return run < shortest_fenced_run ? Stores::cached : stores;
+}
+
 }  // namespace
 
 Stores stores_for(std::int64_t bytes) noexcept {
@@ -76,8 +82,7 @@ void copy_on_host(const Transfer& transfer, const Bases& bases, Stores stores) {
     walk(transfer.axes, bases.resolve(transfer.destination), bases.resolve(transfer.source), move);
   };
   if (transfer.conversion) {
-    // Each run that is streamed ends with a fence.
-    if (run < 2 * kibibyte) stores = Stores::cached;
+    stores = stores_for_run(run, stores);
     const Converter convert = converter_for(*transfer.conversion, run);
     return each_run([=](std::byte* to, const std::byte* from) { convert(to, from, run, stores); });
   }
@@ -105,13 +110,15 @@ void HostWork::add(const Reduction& reduction) {
   bytes_ += reduction.terms.front().bytes() * std::ssize(reduction.terms);
 }
 
-void HostWork::run(std::span<std::byte* const> bases, int most_threads) const {
-  const Stores stores = stores_for(bytes_);
-  os::for_each_task(copies_.size() + reductions_.size(), threads_within(most_threads, bytes_),
+void HostWork::run(std::span<std::byte* const> bases, const RunOptions& options) const {
+  const Stores stores = stores_for(std::max(bytes_, options.job_bytes));
+  os::for_each_task(copies_.size() + reductions_.size(), threads_within(options.threads, bytes_),
                     [&](std::size_t task) {
                       if (task < copies_.size())
                         return copy_on_host(copies_[task], {bases}, stores);
-                      reduce_on_host(reductions_[task - copies_.size()], {bases}, stores);
+                      const Reduction& reduction = reductions_[task - copies_.size()];
+                      reduce_on_host(reduction, {bases},
+                                     stores_for_run(reduction.terms.front().run, stores));
                     });
 }
 

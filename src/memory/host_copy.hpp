@@ -22,7 +22,7 @@ class HostWork {
 
   void add(const Transfer& transfer);
   void add(const Reduction& reduction);
-  void run(std::span<std::byte* const> bases, int most_threads) const;
+  void run(std::span<std::byte* const> bases, const RunOptions& options) const;
 
  private:
   std::vector<Transfer> copies_;

@@ -6,7 +6,7 @@
 #include <list>
 
 #include "base/settings.hpp"
-#include "memory/private_memory.hpp"
+#include "reshard/result_memory.hpp"
 #include "reshard/schedule.hpp"
 
 namespace tensorbus::resharding {
@@ -29,6 +29,7 @@ struct Memory {
   /// The last used comes first.
   std::list<Kept> schedules;
   Scratch scratch;
+  ResultMemory results;
 };
 
 Memory& memory_of(Team& team) {
@@ -79,19 +80,20 @@ void pass_descriptors(Call& call, const Schedule& schedule, const Lender& lender
   call.reopen();
 }
 
-Tensor allocate(const Region& region) {
+Tensor allocate(const Region& region, ResultMemory& source) {
   Backend& backend = *region.start.backend;
   const std::int64_t bytes = region.geometry.nbytes();
-  const auto memory = bytes > 0 ? allocate_private(backend, bytes) : nullptr;
+  const auto memory = bytes > 0 ? source.allocate(backend, bytes) : nullptr;
   return View{Storage::mapped(backend, true, memory), memory.get(), region.geometry}.tensor();
 }
 
-std::vector<std::optional<Tensor>> allocate_results(Items items, const Schedule& schedule) {
+std::vector<std::optional<Tensor>> allocate_results(Items items, const Schedule& schedule,
+                                                    ResultMemory& memory) {
   std::vector<std::optional<Tensor>> results(items.size());
   for (std::size_t index = 0; index < items.size(); ++index) {
     const std::optional<Region>& region = schedule.destinations[index];
     if (!region || items[index].given != nullptr) continue;
-    results[index] = for_tensor(items[index].name, [&] { return allocate(*region); });
+    results[index] = for_tensor(items[index].name, [&] { return allocate(*region, memory); });
   }
   return results;
 }
@@ -133,10 +135,11 @@ std::vector<std::optional<Tensor>> exchange(Call& call, Items items,
   call.reopen();
   std::optional<Borrower> borrower(std::in_place, call.team(), std::move(offers));
   Schedule& schedule = schedule_for(call, items, options, *borrower);
-  Scratch& scratch = memory_of(call.team()).scratch;
+  Memory& memory = memory_of(call.team());
+  Scratch& scratch = memory.scratch;
   if (schedule.relay.rounds() > 0 && scratch.empty()) scratch = make_scratch(call);
   pass_descriptors(call, schedule, lender, *borrower);
-  std::vector<std::optional<Tensor>> results = allocate_results(items, schedule);
+  std::vector<std::optional<Tensor>> results = allocate_results(items, schedule, memory.results);
   std::vector<std::byte*> bases = bases_of(call, items, results);
   for (const Borrowed& source : schedule.borrowed) {
     bases.push_back(for_tensor(items[source.item].name, [&] { return borrower->reach(source); }));

@@ -82,7 +82,10 @@ void Relay::finish() {
 // A half is written again two rounds later. By then every rank has made the step between, and so
 // has finished reading it.
 void Relay::run(group::Call& call, const Scratch& scratch, std::span<std::byte*> bases,
-                const RunOptions& options) const {
+                RunOptions options) const {
+  // Stores past the cache suit the scratch memory too: a cached store must first take its line back
+  // from the cores that read it.
+  options.job_bytes = rounds_ * round_bytes;
   Sweep outgoing(outgoing_, ranks_);
   Sweep incoming(incoming_, ranks_);
   for (std::int64_t round = 0; round < rounds_; ++round) {

@@ -38,7 +38,7 @@ class Relay {
   void finish();
 
   void run(group::Call& call, const Scratch& scratch, std::span<std::byte*> bases,
-           const RunOptions& options) const;
+           RunOptions options) const;
 
  private:
   struct Leg {

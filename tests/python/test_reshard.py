@@ -255,6 +255,19 @@ def test_a_tensor_far_larger_than_the_scratch_memory_moves_within_its_bound(spaw
     assert max(in_processes([spawn(), spawn()], body)) < 11 * MEBIBYTE
 
 
+@pytest.mark.parametrize("placement", [Shard(1), Partial()], ids=repr)
+def test_a_relay_long_enough_to_pass_the_cache_moves_every_byte(bus, placement):
+    shape = (2053, 4099 if placement == Partial() else 8191)
+    array = noise(shape).astype(np.float32)
+
+    def body(group):
+        source = share_of(array, on([0, 1], placement), group.rank)
+        whole = np.asarray(tb.reshard(group, source, EVERYWHERE).local)
+        assert np.array_equal(whole, 2 * array if placement == Partial() else array)
+
+    on_threads(bus, 2, body)
+
+
 def test_many_rounds_pass_between_devices_that_differ(bus, accelerator):
     def body(group):
         own = (accelerator, "sim:1")[group.rank]

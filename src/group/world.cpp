@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <bit>
-#include <cstdlib>
 #include <cstring>
 #include <set>
 
@@ -15,19 +14,19 @@
 namespace tensorbus::group {
 namespace {
 
-/// A process that exits without closing its groups has left them, not died. The process lock guards
-/// the set.
+/// The process lock guards the set.
 std::set<World*>& open_worlds() {
-  static auto* const worlds = [] {
-    static_cast<void>(std::atexit([] {
-      const os::ProcessLock lock;
-      for (const World* world : open_worlds()) {
-        if (world->is_this_process()) world->vacate();
-      }
-    }));
-    return new std::set<World*>;
-  }();
+  static auto* const worlds = new std::set<World*>;
   return *worlds;
+}
+
+/// A process that exits without closing its groups has left them, not died. This runs after the
+/// program's exit handlers and destructors, which may still use them.
+__attribute__((destructor)) void vacate_all() {
+  const os::ProcessLock lock;
+  for (const World* world : open_worlds()) {
+    if (world->is_this_process()) world->vacate();
+  }
 }
 
 void note_cores(Seat& seat) noexcept {

@@ -1,4 +1,7 @@
 // What goes wrong inside a kernel ends it without a trap, and reaches the host.
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <csignal>
 #include <map>
 
@@ -57,6 +60,11 @@ void lose_rank_one(Joiner& joiner, const std::string& kernel,
 }
 
 TEST_P(KernelDeaths, AKilledRankEndsTheOthersKernels) {
+  void* list = nullptr;
+  std::size_t length = 0;
+  if (::syscall(SYS_get_robust_list, 0, &list, &length) != 0) {
+    GTEST_SKIP() << "deaths show through robust futexes, which this kernel or emulator lacks";
+  }
   const auto die = [](const Seat&) { static_cast<void>(std::raise(SIGKILL)); };
   on_crew([&](Joiner& joiner) { lose_rank_one(joiner, "barriers", die); }, 1);
 }

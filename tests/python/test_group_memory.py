@@ -1,6 +1,7 @@
 """Symmetric memory, registered buffers, one-sided operations and teams, across processes."""
 
 import gc
+import itertools
 import mmap
 import os
 import tempfile
@@ -239,10 +240,14 @@ def test_registering_and_allocating_again_and_again_takes_nothing_more(ranks, ti
 
     group = ranks(2)
     group.run(cycle, 100)
-    before = group.run(footprint)
-    group.run(cycle, times)
-    for now, then in zip(group.run(footprint), before, strict=True):
-        assert now[:2] == then[:2] and now[2] - then[2] < 256 << 10
+    samples = [group.run(footprint)]
+    for _ in range(4):
+        group.run(cycle, times // 4)
+        samples.append(group.run(footprint))
+    for own in zip(*samples, strict=True):
+        assert len({sample[:2] for sample in own}) == 1
+        # A leak shows in every quarter. The interpreter's own tables grow now and then, in steps.
+        assert min(now[2] - then[2] for then, now in itertools.pairwise(own)) < 64 << 10
 
 
 def test_two_ranks_allocate_on_their_team_and_then_all_three_on_the_group(ranks):

@@ -201,6 +201,7 @@ def test_the_library_has_every_routine_under_both_its_names(command):
         ("constant", "shmem_long_p", "which is a constant"),
         ("misaligned", "shmem_int_atomic_set", "not aligned to its 4 bytes"),
         ("null", "shmem_putmem", "source is null"),
+        ("fetch", "shmem_long_atomic_fetch_nbi", "a pointer is null"),
         ("pe", "shmem_long_g", "PE 3 is out of range"),
         ("context", "shmem_ctx_long_g", "the context is the invalid handle"),
         ("team", "shmem_team_sync", "has been destroyed"),
@@ -225,6 +226,8 @@ WAITS = {
     "flag": "shmem_long_wait_until",
     "lock": "shmem_set_lock",
     "malloc": "shmem_malloc",
+    "team": "shmem_team_sync",
+    "used_set": "shmem_barrier",
     "active_set": "shmem_barrier",
 }
 
@@ -233,7 +236,8 @@ WAITS = {
 def test_a_killed_pe_ends_the_others_wherever_they_are(end, wait):
     status, _, [line] = end("kill", wait)
     assert status == 128 + 9
-    assert "rank 2 of the group died" in line
+    # In an active set's own group it has another rank.
+    assert " of the group died" in line
     # A PE that is slow to reach its call may be between calls.
     assert line.split()[1] in (WAITS.get(wait), "between")
 
@@ -243,21 +247,20 @@ def test_a_pe_that_exits_early_ends_those_that_wait_for_it(end, wait):
     status, _, [line] = end("exit", wait)
     assert status == 1
     assert line.startswith(f"tensorbus: {WAITS[wait]} on PE ")
-    assert "rank 2 of the group left" in line
+    assert " of the group left" in line
 
 
-@pytest.mark.parametrize(
-    ("last", "others", "cause"),
-    [
-        ("larger", "malloc", "the ranks disagree"),
-        ("finalize", "barrier", "is not finalising"),
-        ("finalize", "flag", "every other PE is in shmem_finalize"),
-    ],
-)
-def test_pes_that_disagree_end_the_job(end, last, others, cause):
-    status, _, [line] = end(last, others, pes=2)
+@pytest.mark.parametrize("wait", WAITS)
+def test_a_pe_that_finalises_early_ends_those_that_wait_for_it(end, wait):
+    status, _, [line] = end("finalize", wait)
     assert status == 1
-    assert cause in line
+    assert line.endswith("; PEs in shmem_finalize: 1")
+
+
+def test_pes_that_disagree_end_the_job(end):
+    status, _, [line] = end("larger", "malloc")
+    assert status == 1
+    assert "the ranks disagree" in line
 
 
 def test_a_call_before_initialising_says_so(end):

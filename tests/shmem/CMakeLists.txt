@@ -1,4 +1,5 @@
-foreach(source one_sided.c overloads.cpp collectives.c memory.c threads.c profiled.c endings.c)
+foreach(source
+    at_exit.cpp one_sided.c overloads.cpp collectives.c memory.c threads.c profiled.c endings.c)
   cmake_path(GET source STEM name)
   add_executable(tensorbus_shmem_${name} ${source})
   target_link_libraries(tensorbus_shmem_${name} PRIVATE tensorbus::shmem tensorbus_warnings)

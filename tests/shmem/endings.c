@@ -28,6 +28,7 @@ static void misuse(long* block, long* freed, shmem_team_t destroyed) {
   if (is("constant")) shmem_long_p((long*)&constant, 1, 0);
   if (is("misaligned")) shmem_int_atomic_set((int*)((char*)block + 2), 1, 0);
   if (is("null")) shmem_putmem(block, NULL, 1, 0);
+  if (is("fetch")) shmem_long_atomic_fetch_nbi(NULL, &word, 0);
   if (is("pe")) shmem_long_g(&word, PES);
   if (is("context")) shmem_ctx_long_g(SHMEM_CTX_INVALID, &word, 0);
   if (is("team")) shmem_team_sync(destroyed);
@@ -53,10 +54,12 @@ static void end(void) {
 
 static void wait_for_ever(void) {
   if (is("barrier")) shmem_barrier_all();
+  if (is("team")) shmem_team_sync(SHMEM_TEAM_SHARED);
   if (is("flag")) shmem_long_wait_until(&word, SHMEM_CMP_NE, 0);
   if (is("lock")) shmem_set_lock(&lock);
   if (is("malloc")) shmem_malloc(8);
   if (is("active_set") && ME > 0) shmem_barrier(1, 0, PES - 1, p_sync);
+  if (is("used_set") && ME > 0) shmem_barrier(PES - 2, 0, 2, p_sync);
   for (;;) pause();
 }
 
@@ -70,6 +73,7 @@ int main(int count, char** arguments) {
   shmem_team_destroy(team);
   long* block = shmem_calloc(8, sizeof *block);
   long* freed = shmem_malloc(8);
+  if (strcmp(arguments[2], "used_set") == 0 && ME > 0) shmem_barrier(PES - 2, 0, 2, p_sync);
   if (ME == PES - 1) shmem_set_lock(&lock);
   printf("buffered %d\n", ME);
   shmem_free(freed);

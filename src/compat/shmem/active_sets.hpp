@@ -30,6 +30,7 @@ class ActiveSets : Immovable {
   [[nodiscard]] Group find(ActiveSet set);
   /// Leaves the groups whose pSync lies in a block that is about to go.
   void forget(const Block& block);
+  void leave_all() noexcept { groups_.clear(); }
 
  private:
   void await_members(const ActiveSet& set);

@@ -31,7 +31,7 @@ struct Verdict {
 
 struct Membership {
   const Group* world = nullptr;
-  std::uint64_t* verdict = nullptr;
+  Common* common = nullptr;
 };
 
 Membership membership;
@@ -44,7 +44,7 @@ bool propose(Verdict own) noexcept {
   adopted = own;
   if (membership.world == nullptr) return true;
   std::uint64_t first = 0;
-  const bool is_first = std::atomic_ref(*membership.verdict)
+  const bool is_first = std::atomic_ref(membership.common->verdict)
                             .compare_exchange_strong(first, std::bit_cast<std::uint64_t>(own));
   if (!is_first) adopted = std::bit_cast<Verdict>(first);
   return is_first;
@@ -77,8 +77,11 @@ void exit_soon() noexcept try {
 
 [[noreturn]] void fail_job(const char* routine, std::string_view cause, bool is_programs_thread) {
   const std::string place = membership.world ? text(" on PE {}", membership.world->rank()) : "";
-  end({Verdict::Kind::failure, EXIT_FAILURE}, text("tensorbus: {}{}: {}\n", routine, place, cause),
-      is_programs_thread);
+  const std::uint64_t finalizing =
+      membership.world ? std::atomic_ref(membership.common->finalizing).load() : 0;
+  const std::string hint = finalizing > 0 ? text("; PEs in shmem_finalize: {}", finalizing) : "";
+  end({Verdict::Kind::failure, EXIT_FAILURE},
+      text("tensorbus: {}{}: {}{}\n", routine, place, cause, hint), is_programs_thread);
 }
 
 }  // namespace
@@ -96,10 +99,10 @@ void forget_job_in_child() noexcept {
   has_begun = false;
 }
 
-Lookout::Lookout(Group world, std::uint64_t* verdict)
+Lookout::Lookout(Group world, Common& common)
     : world_(std::move(world)), thread_(os::start_thread("shmem-lookout", [this] { watch(); })) {
   const std::scoped_lock lock(mutex_);
-  membership = {&world_, verdict};
+  membership = {&world_, &common};
 }
 
 Lookout::~Lookout() {

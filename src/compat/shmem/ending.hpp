@@ -35,11 +35,17 @@ T& required(const char* routine, T* pointer) {
   return *pointer;
 }
 
+/// PE 0's copy serves all. It starts as zeros.
+struct Common {
+  std::uint64_t verdict;
+  /// How many PEs have begun their last shmem_finalize.
+  std::uint64_t finalizing;
+};
+
 /// Ends this PE when the job ends, even if the program never calls the library again.
 class Lookout : Immovable {
  public:
-  /// The verdict is one word that all PEs share, and starts as zero.
-  Lookout(Group world, std::uint64_t* verdict);
+  Lookout(Group world, Common& common);
   ~Lookout();
 
  private:

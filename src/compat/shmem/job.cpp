@@ -13,8 +13,6 @@ namespace tensorbus::shmem {
 namespace {
 
 bool finalizes_at_exit = false;
-/// Exit handlers are running, and by now this PE may have left its group.
-bool is_exiting = false;
 
 }  // namespace
 
@@ -38,8 +36,9 @@ Job::Job(Group world, int thread_level)
     : world_(std::move(world)),
       thread_level_(thread_level),
       blocks_(world_),
-      common_(allocate_words(static_cast<int>(Common::count))),
-      lookout_(world_, &common(Common::verdict)),
+      common_(*reinterpret_cast<Common*>(allocate_words(sizeof(Common) / 8).copies.front())),
+      lookout_(world_, common_),
+      unfinished_(*world_.split(0)),
       teams_(world_),
       active_sets_(*this) {
   for (const auto& [bytes, descriptor] : share_variables()) {
@@ -61,7 +60,6 @@ void Job::handle_exits_and_forks() {
       current()->depth_ = 1;
       guard("exit", finalize);
     }
-    is_exiting = true;
   };
   [[maybe_unused]] static const bool once =
       ::on_exit(at_exit, nullptr) == 0 &&
@@ -71,16 +69,20 @@ void Job::handle_exits_and_forks() {
 void Job::finalize_at_exit() noexcept { finalizes_at_exit = true; }
 
 void Job::finalize() {
-  if (current() == nullptr || is_exiting || is_ending()) return;
+  if (current() == nullptr || is_ending()) return;
   Job& job = get();
   if (--job.depth_ > 0) return job.world_.barrier();
   job.leave_together();
   delete running.exchange(nullptr);
 }
 
+// It leaves all but the world first, so that a PE that still needs it gets an error.
 void Job::leave_together() {
-  const std::atomic_ref finalizing(common(Common::finalizing));
+  const std::atomic_ref finalizing(common_.finalizing);
   ++finalizing;
+  teams_.leave_all_but_world();
+  active_sets_.leave_all();
+  unfinished_.close();
   world_.barrier();
   if (finalizing != static_cast<std::uint64_t>(world_.size())) {
     fail<InvalidArgument>("another PE is in a barrier, and is not finalising");
@@ -99,20 +101,10 @@ const Block& Job::allocate_words(int count) {
   return blocks_.add(words, Origin::library);
 }
 
-std::uint64_t& Job::common(Common word) const {
-  return reinterpret_cast<std::uint64_t*>(common_.copies.front())[static_cast<int>(word)];
-}
-
+// With threads, a wait may be ended by this PE itself, long after the others have finalised.
 void Job::wait(const std::function<bool()>& ready, std::optional<int> source) {
-  const std::atomic_ref finalizing(common(Common::finalizing));
-  const auto others = static_cast<std::uint64_t>(world_.size() - 1);
-  const auto look = [&] {
-    const bool is_alone = finalizing.load(std::memory_order_acquire) == others;
-    if (ready()) return true;
-    if (!is_alone || thread_level_ != SHMEM_THREAD_SINGLE) return false;
-    fail<InvalidArgument>("it can never end, because every other PE is in shmem_finalize");
-  };
-  world_.wait_until(std::cref(look), {.source = source});
+  const bool needs_others = source || thread_level_ == SHMEM_THREAD_SINGLE;
+  (needs_others ? unfinished_ : world_).wait_until(ready, {.source = source});
 }
 
 }  // namespace tensorbus::shmem

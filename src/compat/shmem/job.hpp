@@ -40,13 +40,9 @@ class Job : Immovable {
   void wait(const std::function<bool()>& ready, std::optional<int> source = {});
 
  private:
-  /// The words of PE 0 that all use.
-  enum class Common : std::uint8_t { verdict, finalizing, count };
-
   Job(Group world, int thread_level);
   [[noreturn]] static void refuse();
   static void handle_exits_and_forks();
-  [[nodiscard]] std::uint64_t& common(Common word) const;
   void leave_together();
 
   static inline std::atomic<Job*> running{nullptr};
@@ -56,8 +52,10 @@ class Job : Immovable {
   /// Initialisations that have not been finalised.
   int depth_ = 1;
   Blocks blocks_;
-  const Block& common_;
+  Common& common_;
   Lookout lookout_;
+  /// The PEs that have not begun to finalise.
+  Group unfinished_;
   Teams teams_;
   ActiveSets active_sets_;
 };

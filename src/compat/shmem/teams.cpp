@@ -52,6 +52,12 @@ void Teams::remove(shmem_team_t handle) {
   delete slots_[slot].exchange(nullptr);
 }
 
+void Teams::leave_all_but_world() noexcept {
+  for (std::size_t slot = last_predefined; slot < slot_count; ++slot) {
+    delete slots_[slot].exchange(nullptr);
+  }
+}
+
 shmem_ctx_t Teams::new_context(shmem_team_t handle) {
   const std::uintptr_t number = contexts_made_++ % INT32_MAX + 1;
   return reinterpret_cast<shmem_ctx_t>(reinterpret_cast<std::uintptr_t>(find(handle).handle) |

@@ -40,6 +40,7 @@ class Teams : Immovable {
 
   [[nodiscard]] shmem_team_t add(Group group, shmem_team_config_t config);
   void remove(shmem_team_t handle);
+  void leave_all_but_world() noexcept;
   [[nodiscard]] shmem_ctx_t new_context(shmem_team_t handle);
 
   [[nodiscard]] const Team& find(shmem_team_t handle) const {

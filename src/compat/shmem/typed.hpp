@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "compat/shmem/collectives.hpp"
+#include "compat/shmem/ending.hpp"
 #include "compat/shmem/waits.hpp"
 
 namespace tensorbus::shmem {
@@ -26,6 +27,7 @@ struct OneSided {
   using Word = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
 
   [[nodiscard]] Target at(int pe) const { return {routine, context, pe}; }
+  T& to_fill(T* result) const { return required(routine, result); }
   T update(const T* address, Change how, T value, int pe) const {
     return std::bit_cast<T>(change(at(pe), address, how, std::bit_cast<Word>(value)));
   }
@@ -84,15 +86,25 @@ struct OneSided {
   void on_atomic_or(auto... all) const { on_atomic_fetch_or(all...); }
   void on_atomic_xor(auto... all) const { on_atomic_fetch_xor(all...); }
 
-  void on_atomic_fetch_nbi(T* old, auto... rest) const { *old = on_atomic_fetch(rest...); }
-  void on_atomic_swap_nbi(T* old, auto... rest) const { *old = on_atomic_swap(rest...); }
-  void on_atomic_fetch_inc_nbi(T* old, auto... rest) const { *old = on_atomic_fetch_inc(rest...); }
-  void on_atomic_fetch_add_nbi(T* old, auto... rest) const { *old = on_atomic_fetch_add(rest...); }
-  void on_atomic_fetch_and_nbi(T* old, auto... rest) const { *old = on_atomic_fetch_and(rest...); }
-  void on_atomic_fetch_or_nbi(T* old, auto... rest) const { *old = on_atomic_fetch_or(rest...); }
-  void on_atomic_fetch_xor_nbi(T* old, auto... rest) const { *old = on_atomic_fetch_xor(rest...); }
+  void on_atomic_fetch_nbi(T* old, auto... rest) const { to_fill(old) = on_atomic_fetch(rest...); }
+  void on_atomic_swap_nbi(T* old, auto... rest) const { to_fill(old) = on_atomic_swap(rest...); }
+  void on_atomic_fetch_inc_nbi(T* old, auto... rest) const {
+    to_fill(old) = on_atomic_fetch_inc(rest...);
+  }
+  void on_atomic_fetch_add_nbi(T* old, auto... rest) const {
+    to_fill(old) = on_atomic_fetch_add(rest...);
+  }
+  void on_atomic_fetch_and_nbi(T* old, auto... rest) const {
+    to_fill(old) = on_atomic_fetch_and(rest...);
+  }
+  void on_atomic_fetch_or_nbi(T* old, auto... rest) const {
+    to_fill(old) = on_atomic_fetch_or(rest...);
+  }
+  void on_atomic_fetch_xor_nbi(T* old, auto... rest) const {
+    to_fill(old) = on_atomic_fetch_xor(rest...);
+  }
   void on_atomic_compare_swap_nbi(T* old, auto... rest) const {
-    *old = on_atomic_compare_swap(rest...);
+    to_fill(old) = on_atomic_compare_swap(rest...);
   }
 
   T on_fetch(auto... all) const { return on_atomic_fetch(all...); }

@@ -57,9 +57,9 @@ __extension__ typedef double _Complex tb_shmem_complexd;
 #define TB_SHMEM_DISTINCT_ARITHMETIC(F, X) TB_SHMEM_DISTINCT_RMA(F, X) TB_SHMEM_COMPLEX(F, X)
 #define TB_SHMEM_ALL_ARITHMETIC(F, X) TB_SHMEM_ALL_RMA(F, X) TB_SHMEM_COMPLEX(F, X)
 
-/* Those of the deprecated reductions. */
-#define TB_SHMEM_OLD_BITWISE(F, X) TB_SHMEM_SIGNED(F, X) F(X, short, _short)
-#define TB_SHMEM_OLD_ORDERED(F, X) TB_SHMEM_OLD_BITWISE(F, X) TB_SHMEM_REAL(F, X)
+/* Those of the deprecated routines. */
+#define TB_SHMEM_OLD_INTEGER(F, X) TB_SHMEM_SIGNED(F, X) F(X, short, _short)
+#define TB_SHMEM_OLD_ORDERED(F, X) TB_SHMEM_OLD_INTEGER(F, X) TB_SHMEM_REAL(F, X)
 #define TB_SHMEM_OLD_ARITHMETIC(F, X) TB_SHMEM_OLD_ORDERED(F, X) TB_SHMEM_COMPLEX(F, X)
 
 /* For routines that are named by the bits of an element. These call F(X, void, , BITS, BYTES). */

@@ -44,6 +44,11 @@ class Lane:
             with self._changed:
                 self._changed.wait_for(lambda: not self._unfinished, timeout)
 
+    def catch_up(self, future: "Future[Any]") -> None:
+        """For a callback that needs a later job: runs those up to it, as no other thread would."""
+        while self.is_current() and not future.done() and self._run_next():
+            self._count_finished()
+
     def close(self) -> None:
         """Takes no more jobs, and waits for those that it has."""
         with self._changed:
@@ -54,9 +59,12 @@ class Lane:
 
     def _serve(self) -> None:
         while self._run_next():
-            with self._changed:
-                self._unfinished -= 1
-                self._changed.notify_all()
+            self._count_finished()
+
+    def _count_finished(self) -> None:
+        with self._changed:
+            self._unfinished -= 1
+            self._changed.notify_all()
 
     # A function of its own, so that an idle thread keeps no job's tensors.
     def _run_next(self) -> bool:

@@ -19,10 +19,12 @@ from ._bus import Bus
 from ._errors import Error
 from ._group import Group, unique_id
 from ._lane import Lane
+from ._torch_buffers import captured, keep_for_stream
 from ._torch_calls import Calls
 from ._torch_collectives import Tensors, only
+from ._torch_dynamo import untraced
 from ._torch_messages import Mailbox
-from ._torch_work import Batch, Outcome, PendingWork, Work, for_torch, mark, seconds
+from ._torch_work import Batch, Outcome, QueuedWork, Work, for_torch, mark, seconds
 
 NAME = "tensorbus"
 _DEVICES = ("cpu", "cuda")
@@ -63,6 +65,7 @@ class ProcessGroup(Calls, _ProcessGroup):  # type: ignore[misc]
     supports_coalescing = False
     options = None
 
+    @untraced
     def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
         _ProcessGroup.__init__(self, rank, size)
         self._store = store
@@ -82,20 +85,29 @@ class ProcessGroup(Calls, _ProcessGroup):  # type: ignore[misc]
     def _collective(
         self, plan: Callable[..., plans.Calls], opts: Any, results: Tensors, *arguments: object
     ) -> Work:
-        run = partial(self._run, plan, arguments, seconds(opts.timeout, self._timeout))
-        is_async = getattr(opts, "asyncOp", True)
-        on_gpu = bool(results) and results[0].is_cuda
+        timeout = seconds(opts.timeout, self._timeout)
         try:
-            # A future's callback runs in the background, and may wait for a collective of its own.
-            if is_async and not on_gpu and not self._background.is_current():
-                return self._noted(PendingWork(results, self._background.submit(run)))
+            if getattr(opts, "asyncOp", True):
+                work = self._begin(captured(results), plan, captured(arguments), timeout)
+                return self._noted(work)
             self._background.drain()
-            run()
+            self._run(plan, captured(arguments), timeout)
         except Error as error:
             raise for_torch(error) from error.__cause__
-        if not is_async:
-            return _NOTHING_TO_WAIT_FOR
-        return self._noted(Work(results, Outcome(mark(results[0])) if on_gpu else _ENDED))
+        return _NOTHING_TO_WAIT_FOR
+
+    def _begin(
+        self, results: Tensors, plan: Callable[..., plans.Calls], arguments: Any, timeout: float
+    ) -> Work:
+        run = partial(self._run, plan, arguments, timeout)
+        on_gpu = bool(results) and results[0].is_cuda
+        # A future's callback runs in the background, and may wait for a collective of its own.
+        if not on_gpu and not self._background.is_current():
+            return QueuedWork(results, self._background, run)
+        self._background.drain()
+        run()
+        keep_for_stream(arguments)
+        return Work(results, Outcome(mark(results[0])) if on_gpu else _ENDED)
 
     def _run(
         self, plan: Callable[..., plans.Calls], arguments: Sequence[object], timeout: float
@@ -104,12 +116,15 @@ class ProcessGroup(Calls, _ProcessGroup):  # type: ignore[misc]
             plans.run(self._group, plan, arguments, timeout)
         return _ENDED
 
+    @untraced
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> Work:
         return self._message(self._mailbox.send, tensors, dstRank, tag)
 
+    @untraced
     def recv(self, tensors: Tensors, srcRank: int, tag: int) -> Work:
         return self._message(self._mailbox.receive, tensors, srcRank, tag)
 
+    @untraced
     def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
         return self._message(self._mailbox.receive, tensors, None, tag)
 
@@ -119,13 +134,15 @@ class ProcessGroup(Calls, _ProcessGroup):  # type: ignore[misc]
         self, start: Callable[..., Work], tensors: Tensors, rank: int | None, tag: int
     ) -> Work:
         try:
-            return self._noted(start(only(tensors), rank, tag, self._timeout))
+            return self._noted(start(captured(only(tensors)), rank, tag, self._timeout))
         except Error as error:
             raise for_torch(error) from error.__cause__
 
+    @untraced
     def start_coalescing(self, device: object) -> None:
         self._coalesced = []
 
+    @untraced
     def end_coalescing(self, device: object) -> Work:
         works, self._coalesced = self._coalesced, None
         return Batch(works or [])
@@ -138,6 +155,7 @@ class ProcessGroup(Calls, _ProcessGroup):  # type: ignore[misc]
             self._coalesced.append(work)
         return work
 
+    @untraced
     def split_group(
         self,
         ranks: Sequence[int],
@@ -155,20 +173,22 @@ class ProcessGroup(Calls, _ProcessGroup):  # type: ignore[misc]
         part.setGroupDesc(group_desc or f"{self._description}:split")
         return part
 
+    @untraced
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout.total_seconds()
 
+    @untraced
     def shutdown(self) -> None:
         deadline = time.monotonic() + _GRACE_SECONDS
-        lanes = [self._background, *self._mailbox.senders]
-        for lane in lanes:
+        for lane in (self._background, self._mailbox.callbacks, *self._mailbox.senders):
             lane.drain(max(0, deadline - time.monotonic()))
         with contextlib.suppress(ValueError):
             _open_groups.remove(self)
         self._group.close()
-        for lane in (*lanes, self._mailbox.reader):
-            lane.close()
+        self._background.close()
+        self._mailbox.close()
 
+    @untraced
     def abort(self) -> None:
         with contextlib.suppress(Error):
             self._group.abort()

@@ -1,11 +1,33 @@
 """Contiguous stand-ins for the tensors that torch.distributed passes to its back end."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._errors import InvalidArgument, Unsupported
+
+_FINAL = frozenset({Tensor, int})
+
+
+def captured(argument: Any) -> Any:
+    """An argument as it is now: with lists of our own, and functional collectives' results awaited.
+
+    It is for the caller's thread, since an AsyncCollectiveTensor's wait orders the current stream.
+    """
+    if isinstance(argument, (list, tuple)):
+        return [each if type(each) in _FINAL else captured(each) for each in argument]
+    return captured(argument.trigger_wait()) if hasattr(argument, "trigger_wait") else argument
+
+
+def keep_for_stream(argument: Any) -> None:
+    """PyTorch would reuse a freed tensor as soon as the stream that allocated it had done."""
+    if isinstance(argument, list):
+        for each in argument:
+            keep_for_stream(each)
+    elif isinstance(argument, Tensor) and argument.is_cuda:
+        argument.data.record_stream(torch.cuda.current_stream(argument.device))
 
 
 def check_dense(tensor: Tensor) -> None:
@@ -21,6 +43,17 @@ def is_plain(tensor: Tensor) -> bool:
 
 def readable(tensor: Tensor) -> Tensor:
     return tensor if is_plain(tensor) else tensor.data.resolve_conj().resolve_neg().contiguous()
+
+
+def apart(source: Tensor, destination: Tensor, in_place: int | None = None) -> Tensor:
+    """A readable source that a write to the plain destination does not spoil.
+
+    They may overlap if the source starts `in_place` bytes after the destination.
+    """
+    source = readable(source)
+    distance = source.data_ptr() - destination.data_ptr()
+    overlaps = -source.nbytes < distance < destination.nbytes
+    return source.data.clone() if overlaps and distance != in_place else source
 
 
 def joined(tensors: Sequence[Tensor]) -> Tensor:

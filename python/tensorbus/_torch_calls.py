@@ -8,7 +8,8 @@ from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
 from . import _torch_collectives as plans
-from ._torch_collectives import Tensors
+from ._torch_collectives import Tensors, reduction
+from ._torch_dynamo import untraced_methods
 from ._torch_work import Work
 
 # PyTorch passes them by the name `opts`. These stand in when a program calls a method itself.
@@ -16,6 +17,7 @@ _PLAIN: Any = c10d.AllgatherOptions()
 _SUM: Any = c10d.ReduceOptions()
 
 
+@untraced_methods
 class Calls:
     """The collectives. Each names its plan, the tensors that it gives, and the plan's arguments."""
 
@@ -38,16 +40,20 @@ class Calls:
         return self._collective(plans.broadcast, opts, tensors, tensors, opts.rootRank)
 
     def allreduce(self, tensors: Tensors, opts: Any = _SUM) -> Work:
-        return self._collective(plans.all_reduce, opts, tensors, tensors, opts.reduceOp)
+        return self._collective(plans.all_reduce, opts, tensors, tensors, reduction(opts))
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = _SUM) -> Work:
-        return self._collective(plans.all_reduce_coalesced, opts, tensors, tensors, opts.reduceOp)
+        return self._collective(plans.all_reduce_coalesced, opts, tensors, tensors, reduction(opts))
 
     def reduce(self, tensors: Tensors, opts: Any = _SUM) -> Work:
-        return self._collective(plans.reduce, opts, tensors, tensors, opts.rootRank, opts.reduceOp)
+        return self._collective(
+            plans.reduce, opts, tensors, tensors, opts.rootRank, reduction(opts)
+        )
 
     def reduce_scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = _SUM) -> Work:
-        return self._collective(plans.reduce_scatter, opts, outputs, outputs, inputs, opts.reduceOp)
+        return self._collective(
+            plans.reduce_scatter, opts, outputs, outputs, inputs, reduction(opts)
+        )
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = _SUM) -> Work:
         return self.reduce_scatter_single_coalesced([output], [input], opts)
@@ -56,7 +62,7 @@ class Calls:
         self, outputs: Tensors, inputs: Tensors, opts: Any = _SUM
     ) -> Work:
         plan = plans.reduce_scatter_tensor
-        return self._collective(plan, opts, outputs, outputs, inputs, opts.reduceOp)
+        return self._collective(plan, opts, outputs, outputs, inputs, reduction(opts))
 
     def allgather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = _PLAIN) -> Work:
         return self._collective(plans.all_gather, opts, _flat(outputs), outputs, inputs)
@@ -96,7 +102,7 @@ class Calls:
         input_split_sizes: Sequence[int],
         opts: Any = _PLAIN,
     ) -> Work:
-        splits = output_split_sizes, input_split_sizes
+        splits = [list(map(int, sizes)) for sizes in (output_split_sizes, input_split_sizes)]
         return self._collective(plans.all_to_all_single, opts, [output], output, input, *splits)
 
     _reduce_scatter_base = reduce_scatter_single

@@ -5,6 +5,7 @@ which the others must hear of, from one that they all have.
 """
 
 import contextlib
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -17,7 +18,7 @@ from torch.distributed import ReduceOp
 from . import _collectives
 from ._errors import Error, InvalidArgument, Unsupported, within
 from ._group import Group
-from ._torch_buffers import Outputs, joined, readable
+from ._torch_buffers import Outputs, apart, joined, readable
 
 Calls = Iterator[Callable[..., None]]
 Tensors = Sequence[Tensor]
@@ -63,6 +64,13 @@ def only(items: Sequence[_Item]) -> _Item:
     return items[0]
 
 
+def reduction(opts: Any) -> Any:
+    """The number of its ReduceOp, or a copy of an unusual one. The caller may reuse `opts`."""
+    op = opts.reduceOp
+    number = op.op.value
+    return number if number in _OPS else copy.copy(op)
+
+
 def barrier(group: Group, _: Outputs) -> Calls:
     yield group.barrier
 
@@ -74,14 +82,12 @@ def broadcast(group: Group, outputs: Outputs, tensors: Tensors, root: int) -> Ca
 
 
 def all_reduce(group: Group, outputs: Outputs, tensors: Tensors, op: Any) -> Calls:
-    yield from all_reduce_coalesced(group, outputs, [only(tensors)], op)
+    yield _reduction_to_all(group, outputs, only(tensors), op)
 
 
 def all_reduce_coalesced(group: Group, outputs: Outputs, tensors: Tensors, op: Any) -> Calls:
     for tensor in tensors:
-        buffer = outputs.updated(tensor)
-        terms, name = _terms(buffer, op)
-        yield partial(group.all_reduce, terms, name, out=None if terms is buffer else buffer)
+        yield _reduction_to_all(group, outputs, tensor, op)
 
 
 def reduce(group: Group, outputs: Outputs, tensors: Tensors, root: int, op: Any) -> Calls:
@@ -93,10 +99,12 @@ def reduce_scatter(
     group: Group, outputs: Outputs, results: Tensors, lists: Sequence[Tensors], op: Any
 ) -> Calls:
     result, blocks = only(results), only(lists)
-    if len(set(_counts(group, blocks))) == 1:
-        yield from reduce_scatter_tensor(group, outputs, [result], [joined(blocks)], op)
+    # Always a copy, since the result may overlap a block.
+    counts, whole = _counts(group, blocks), joined(blocks)
+    if len(set(counts)) == 1:
+        yield from reduce_scatter_tensor(group, outputs, [result], [whole], op)
         return
-    for root, block in enumerate(blocks):
+    for root, block in enumerate(whole.split(counts)):
         yield _reduction_to(root, group, outputs, result, block, op)
 
 
@@ -104,7 +112,9 @@ def reduce_scatter_tensor(
     group: Group, outputs: Outputs, results: Tensors, sources: Tensors, op: Any
 ) -> Calls:
     for result, source in _pairs(results, sources):
-        yield partial(group.reduce_scatter, outputs.written(result), *_terms(readable(source), op))
+        block = outputs.written(result)
+        whole = apart(source, block, -group.rank * block.nbytes)
+        yield partial(group.reduce_scatter, block, *_terms(whole, op))
 
 
 def all_gather(group: Group, outputs: Outputs, lists: Sequence[Tensors], sources: Tensors) -> Calls:
@@ -124,7 +134,9 @@ def all_gather_into_tensor(
     group: Group, outputs: Outputs, results: Tensors, sources: Tensors
 ) -> Calls:
     for result, source in _pairs(results, sources):
-        yield partial(group.all_gather, outputs.written(result), readable(source))
+        whole = outputs.written(result)
+        own_block = group.rank * whole.nbytes // group.size
+        yield partial(group.all_gather, whole, apart(source, whole, own_block))
 
 
 def gather(
@@ -145,7 +157,7 @@ def gather_into_tensor(
     sent = _for_root(group, root, source)
     whole = outputs.written(result) if root == group.rank else source.new_empty(0)
     received = [source.numel() if root == group.rank else 0] * group.size
-    yield partial(group.all_to_all, whole, readable(source), received, sent)
+    yield partial(group.all_to_all, whole, apart(source, whole), received, sent)
 
 
 def scatter(
@@ -170,16 +182,14 @@ def all_to_all_single(
 ) -> Calls:
     # Always with counts, since one rank may give splits where another gives none.
     received, sent = _split(group, result, splits[0]), _split(group, source, splits[1])
-    buffer, source = outputs.written(result), readable(source)
-    if buffer.data_ptr() == source.data_ptr():
-        source = source.data.clone()
-    yield partial(group.all_to_all, buffer, source, received, sent)
+    buffer = outputs.written(result)
+    yield partial(group.all_to_all, buffer, apart(source, buffer), received, sent)
 
 
 def _terms(tensor: Tensor, op: Any) -> tuple[Tensor, _collectives.ReduceOp]:
     """What this rank gives to a reduction, and the Group's name for that."""
-    if names := _OPS.get(op.op.value):
-        return tensor, names[tensor.dtype is torch.bool]
+    if isinstance(op, int):
+        return tensor, _OPS[op][tensor.dtype is torch.bool]
     if op.op != ReduceOp.PREMUL_SUM:
         raise Unsupported(f"there is no reduction for {op.op}")
     if not (tensor.is_floating_point() or tensor.is_complex()):
@@ -187,6 +197,16 @@ def _terms(tensor: Tensor, op: Any) -> tuple[Tensor, _collectives.ReduceOp]:
     factor = op.__getstate__()[1]
     # With no dimensions, a tensor changes neither the dtype nor the shape of the product.
     return tensor.data * (factor.reshape(()) if isinstance(factor, Tensor) else factor), "sum"
+
+
+def _reduction_to_all(
+    group: Group, outputs: Outputs, tensor: Tensor, op: Any
+) -> Callable[..., None]:
+    buffer = outputs.updated(tensor)
+    terms, name = _terms(buffer, op)
+    if terms is buffer:  # A partial with keywords is slow to call.
+        return partial(group.all_reduce, buffer, name)
+    return partial(group.all_reduce, terms, name, out=buffer)
 
 
 def _reduction_to(
@@ -226,4 +246,4 @@ def _split(group: Group, tensor: Tensor, rows: Sequence[int]) -> list[int]:
         raise InvalidArgument(
             f"a tensor's {length} rows cannot be split into {list(rows)}; give splits of that sum"
         )
-    return [int(count) * math.prod(tensor.shape[1:]) for count in rows]
+    return [count * math.prod(tensor.shape[1:]) for count in rows]

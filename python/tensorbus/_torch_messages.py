@@ -12,16 +12,19 @@ from collections.abc import Callable, Iterator
 from concurrent import futures
 from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ._errors import Error, InvalidArgument, Timeout, Unsupported
+from . import _operands
+from ._errors import Error, InvalidArgument, Timeout, Unsupported, within
 from ._group import Group
 from ._lane import Lane
-from ._torch_buffers import check_dense, is_plain, readable, store
+from ._torch_buffers import is_plain, keep_for_stream, readable, store
+from ._torch_dynamo import untraced_methods
+from ._torch_tensor import check_memory
 from ._torch_work import Outcome, PendingWork, Work, mark
 
 # The tag, the number of elements, whether they are on a GPU, and the name of their dtype.
@@ -76,7 +79,24 @@ class _Receive:
         store(self.tensor, sent)
 
 
-class _Sending(PendingWork):
+class _Transfer(PendingWork):
+    """Its future's callbacks may wait for messages, so they have a thread of their own."""
+
+    callbacks: Lane
+
+    def _when_done(self, callback: Callable[[], None]) -> None:
+        def hand_over() -> None:
+            self.callbacks.submit(partial(self._call, callback))
+
+        callback() if self._pending.done() else super()._when_done(hand_over)
+
+    def _call(self, callback: Callable[[], None]) -> None:
+        _use_own_stream(self._results[0].device)
+        callback()
+
+
+@untraced_methods
+class _Sending(_Transfer):
     """Its receiver may be in a send too, so a long wait also takes this rank's messages."""
 
     listening: Callable[[], contextlib.AbstractContextManager[None]]
@@ -99,6 +119,7 @@ class Mailbox:
         self._counters = [self._announced[rank : rank + 1] for rank in range(group.size)]
         self.senders = [Lane(f"tensorbus to {rank}") for rank in range(group.size)]
         self.reader = Lane("tensorbus receives")
+        self.callbacks = Lane("tensorbus callbacks")
         # Where to keep a GPU's message that comes before its receive.
         self._gpu: torch.device | None = None
         # Guards the next four.
@@ -111,6 +132,7 @@ class Mailbox:
     def send(self, tensor: Tensor, rank: int, tag: int, timeout: float) -> Work:
         self._check("send", tensor, rank)
         self._note_gpu(tensor)
+        keep_for_stream(tensor)
         values = readable(tensor)
         if rank == self._group.rank:
             values = values.data.clone()
@@ -120,7 +142,7 @@ class Mailbox:
         label = _LABEL.pack(tag, values.numel(), values.is_cuda, name)
         pending = self.senders[rank].submit(partial(self._send, label, values, rank, mark(values)))
         work = _Sending([tensor], pending, timeout, partial(self._break_off, "to", rank))
-        work.listening = self._listening
+        work.callbacks, work.listening = self.callbacks, self._listening
         return work
 
     def receive(self, tensor: Tensor, rank: int | None, tag: int, timeout: float) -> Work:
@@ -129,13 +151,24 @@ class Mailbox:
         receive = _Receive(rank, tag, tensor, mark(tensor))
         if message := self._post(receive):
             receive.fill(message)
-        return PendingWork([tensor], receive.pending, timeout, partial(self._withdraw, receive))
+        work = _Transfer([tensor], receive.pending, timeout, partial(self._withdraw, receive))
+        work.callbacks = self.callbacks
+        return work
+
+    def close(self) -> None:
+        for lane in (*self.senders, self.reader, self.callbacks):
+            lane.close()
 
     def _check(self, operation: str, tensor: Tensor, rank: int | None) -> None:
         if rank is not None and not 0 <= rank < self._group.size:
             last = self._group.size - 1
             raise InvalidArgument(f"{operation}: the rank is {rank}, and the ranks are 0 to {last}")
-        check_dense(tensor)
+        # Once a message is announced, a tensor that the Group refuses would fail the group.
+        try:
+            check_memory(tensor)
+            _check_dtype(tensor.dtype)
+        except Error as error:
+            raise within(operation, error) from None
         if not (tensor.is_cpu or tensor.is_cuda):
             raise Unsupported(f"{operation}: the tensor is on {tensor.device}; use the CPU or CUDA")
         if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
@@ -280,6 +313,11 @@ class Mailbox:
         with contextlib.suppress(Error):
             self._group.check()
             self._group.abort()
+
+
+@cache
+def _check_dtype(dtype: torch.dtype) -> None:
+    _operands.tensor(torch.empty(1, dtype=dtype, device="cpu"), "tensor", writes=False)
 
 
 def _use_own_stream(device: torch.device) -> None:

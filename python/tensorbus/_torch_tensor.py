@@ -10,8 +10,7 @@ from ._errors import InvalidArgument, Unsupported
 
 def prepare(tensor: Any, may_copy: bool) -> Any:
     """A plain tensor with the same values, whose memory really holds them."""
-    _refuse_special_kinds(tensor)
-    _refuse_missing_memory(tensor)
+    check_memory(tensor)
     if tensor.requires_grad:
         tensor = tensor.detach()
     if tensor.is_neg() or tensor.is_conj():
@@ -22,6 +21,12 @@ def prepare(tensor: Any, may_copy: bool) -> Any:
             )
         tensor = tensor.resolve_conj().resolve_neg()
     return tensor
+
+
+def check_memory(tensor: Any) -> None:
+    """Raises unless its elements lie in memory of its own."""
+    _refuse_special_kinds(tensor)
+    _refuse_missing_memory(tensor)
 
 
 def on_its_device(tensor: Any) -> contextlib.AbstractContextManager[object]:

@@ -10,6 +10,8 @@ import torch
 import torch.distributed as dist
 
 from ._errors import Error, Timeout, Unsupported
+from ._lane import Lane
+from ._torch_dynamo import untraced_methods
 
 # Its stub leaves out the constructor, and differs between releases.
 _Work: Any = dist.Work
@@ -52,6 +54,7 @@ def _with_torch_base(kind: type) -> type[Error]:
     return type(kind.__name__, (kind, dist.DistBackendError), members)
 
 
+@untraced_methods
 class Work(_Work):  # type: ignore[misc]
     """A call that has ended, or is queued on a GPU."""
 
@@ -102,6 +105,7 @@ class Work(_Work):  # type: ignore[misc]
         return torch.futures.Future(devices=devices)
 
 
+@untraced_methods
 class PendingWork(Work):
     """A call that another thread makes.
 
@@ -144,17 +148,40 @@ class PendingWork(Work):
         return error and for_torch(error)
 
     def get_future(self) -> Any:
-        def settle(_: object) -> None:
+        def settle() -> None:
             error = self.exception()
             future.set_exception(error) if error else future.set_result(self.result())
 
         future = self._new_future()
         # To C++, and so to DDP, what set_exception stores is a value. A callback's error is real.
         chained = future.then(lambda done: done.value())
-        self._pending.add_done_callback(settle)
+        self._when_done(settle)
         return chained
 
+    def _when_done(self, callback: Callable[[], None]) -> None:
+        self._pending.add_done_callback(lambda _: callback())
 
+
+@untraced_methods
+class QueuedWork(PendingWork):
+    """A collective on a lane. Callbacks run there too, so theirs have one order on all ranks."""
+
+    def __init__(
+        self, results: Sequence[torch.Tensor], lane: Lane, job: Callable[[], Outcome]
+    ) -> None:
+        super().__init__(results, lane.submit(job))
+        self._lane = lane
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        self._lane.catch_up(self._pending)
+        return super().wait(timeout)
+
+    def get_future(self) -> Any:
+        self._lane.catch_up(self._pending)
+        return super().get_future()
+
+
+@untraced_methods
 class Batch(Work):
     """The calls that were made while a group was coalescing."""
 

@@ -158,6 +158,9 @@ def every_op(device):
         for op, fold in folds.items():
             dist.all_reduce(x := rows[rank].clone(), op)
             same(x, functools.reduce(fold, rows))
+    rows = terms(device, 50, dtype=torch.int64) - 2
+    dist.all_reduce(x := rows[rank].clone(), ReduceOp.AVG)
+    same(x, total(rows).div(size, rounding_mode="trunc"))
     rows = terms(device, size, 50)
     halves = [dist._make_nccl_premul_sum(half) for half in (0.5, torch.tensor([0.5]).to(device))]
     for op, divisor in [(ReduceOp.AVG, size), *((half, 2) for half in halves)]:
@@ -185,6 +188,80 @@ def unusual_tensors(device):
     rows = terms(device, 5, dtype=torch.complex64)
     dist.reduce(x := rows[rank].clone().conj(), 0)
     same(x, (total(rows) if rank == 0 else rows[rank]).conj())
+
+
+def overlapping_tensors(device):
+    rank, size = place()
+    for count in (2, LARGE):
+        rows = terms(device, size, count)
+        for start in (0, 1, rank * count):
+            part = slice(start, start + count)
+            dist.reduce_scatter_tensor((x := rows[rank].flatten().clone())[part], x)
+            same(x[part], total(rows)[rank])
+            x[part] = rows[rank, 0]
+            dist.all_gather_into_tensor(x, x[part])
+            same(x, rows[:, 0].flatten())
+        x = torch.cat([rows[rank].flatten(), rows[0, 0, :1]])
+        dist.all_to_all_single(x[1:], x[:-1])
+        same(x[1:], rows[:, rank].flatten())
+        if hasattr(dist, "gather_single"):
+            dist.gather_single((x := rows[rank].clone())[1], x, 0)
+            same(x, rows[:, 1] if rank == 0 else rows[rank])
+    rows, counts = terms(device, 50 * size + 1), [50] * (size - 1) + [51]
+    dist.reduce_scatter((x := rows[rank].clone())[-counts[rank] :], list(x.split(counts)))
+    same(x[-counts[rank] :], total(rows).split(counts)[rank])
+
+
+def results_of_functional_collectives(device):
+    rank, size = place()
+    rows, other = terms(device, size, 3), dist.new_group()
+    summed = total(rows)
+
+    def unawaited():
+        x = functional.all_reduce(rows[rank], "sum", other)
+        assert isinstance(x, functional.AsyncCollectiveTensor)
+        return x
+
+    dist.all_reduce(x := unawaited())
+    same(x + 0, summed * size)
+    dist.all_gather(xs := [unawaited() for _ in rows], rows[rank], async_op=True).wait()
+    same([x + 0 for x in xs], list(rows))
+    dist.reduce_scatter_tensor(x := rows[0, 0].clone(), unawaited(), async_op=True).wait()
+    same(x, summed[rank] * size)
+    for sent, expected in [(unawaited(), summed), (rows[rank], rows[rank - 1])]:
+        work = dist.isend(sent, (rank + 1) % size)
+        dist.recv(x := unawaited(), (rank - 1) % size)
+        same(x + 0, expected)
+        work.wait()
+    dist.destroy_process_group(other)
+
+
+def compiled_calls(device):
+    rank, size = place()
+    rows, world = terms(device, 5), dist.group.WORLD
+
+    def eager_calls(x):
+        work = dist.all_reduce(summed := x * 2, async_op=True)
+        work.wait()
+        dist.barrier()
+        dist.broadcast(first := x + 1, 0)
+        sent = dist.isend(x * 3, (rank + 1) % size)
+        dist.recv(received := torch.zeros_like(x), (rank - 1) % size)
+        sent.wait()
+        (largest,) = dist.all_reduce(x + 0, ReduceOp.MAX, async_op=True).get_future().wait()
+        return [each + 1 for each in (summed, first, received, largest)]
+
+    def in_one_graph(x):
+        dist.all_reduce(x := x * 2)
+        return functional.all_reduce(x, "sum", world) + 1
+
+    expected = [total(rows) * 2, rows[0] + 1, rows[rank - 1] * 3, rows.amax(0)]
+    for _ in range(2):
+        torch.compiler.reset()
+        found = torch.compile(eager_calls, backend="aot_eager")(rows[rank])
+        same(found, [each + 1 for each in expected])
+    found = torch.compile(in_one_graph, backend="aot_eager", fullgraph=True)(rows[rank])
+    same(found, total(rows) * 2 * size + 1)
 
 
 def objects(device):
@@ -321,6 +398,13 @@ def refusals(device):
         "PREMUL_SUM": lambda: dist.all_reduce(x.int(), dist._make_nccl_premul_sum(0.5)),
         "the ranks are 0 to": lambda: dist.send(x, group_dst=size),
     }
+    freed, peer = x.clone(), (rank + 1) % size
+    freed.untyped_storage().resize_(0)
+    calls |= {
+        "send: .*freed": lambda: dist.send(freed, peer),
+        "recv: .*freed": lambda: dist.recv(freed, peer),
+        "send: .*cannot be exported": lambda: dist.send(x.view(torch.bits8), peer),
+    }
     for pattern, call in calls.items():
         with pytest.raises(dist.DistBackendError, match=pattern) as caught:
             call()
@@ -356,3 +440,25 @@ def side_streams(device):
         finish(work)
         same(x, rows[rank - 1])
         sent.wait()
+
+    def gather(source):
+        return dist.all_gather_into_tensor(x, source, async_op=True)
+
+    def send(source):
+        return dist.isend(source, (rank + 1) % size)
+
+    # The caller drops a source that another stream allocated, and that stream allocates again.
+    for call, copy in [(gather, torch.clone), (gather, strided), (send, strided)]:
+        x, source = torch.zeros_like(rows), copy(rows[rank])
+        nbytes = source.untyped_storage().nbytes()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(200_000_000)
+            work = call(source)
+        del source
+        others = [torch.full([nbytes], 9, dtype=torch.uint8, device=device) for _ in range(16)]
+        if call is send:
+            dist.recv(x[0], (rank - 1) % size)
+        work.wait()
+        same(*((x[0], rows[rank - 1]) if call is send else (x, rows)))
+        del others

@@ -75,6 +75,14 @@ def training(device):
     return found
 
 
+def compiled_training(device):
+    rank, _ = place()
+    # Dynamo refuses buckets as small as ddp's.
+    model = DistributedDataParallel(network(device, rank))
+    found = losses(torch.compile(model, backend="aot_eager"), device, [rank])
+    torch.testing.assert_close(found, losses(ddp(device), device, [rank]), rtol=1e-4, atol=0)
+
+
 def dtensors(device):
     rank, size = place()
     mesh, rows = mesh_of(device, size), terms(device, 7, 10)

@@ -25,14 +25,17 @@ CHECKS = [
     "uneven_blocks",
     "every_op",
     "unusual_tensors",
+    "overlapping_tensors",
     "objects",
     "functional_and_coalesced",
+    "results_of_functional_collectives",
     "futures_and_threads",
     "subgroups",
     "messages_in_a_ring",
     "messages_with_tags",
     "refusals",
 ]
+COMPILED = ["compiled_calls", "compiled_training"]
 
 
 def load(me):
@@ -110,9 +113,20 @@ def test_ddp_and_fsdp_give_gloos_losses(job, tmp_path):
     assert initialise(ranks, tmp_path / "gloo", backend="gloo").run(check, "training") == ours
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("name", COMPILED)
+def test_compiled_programs_give_the_same_results(job, name):
+    job().run(check, name)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    "names", [[*CHECKS, "side_streams"], ["training", "dtensors"]], ids=["calls", "training"]
+    "names",
+    [
+        pytest.param([*CHECKS, "side_streams"], id="calls"),
+        pytest.param(["training", "dtensors"], id="training"),
+        pytest.param(COMPILED, id="compiled", marks=pytest.mark.full),
+    ],
 )
 def test_two_ranks_share_a_gpu(spawn, tmp_path, names):
     ranks = Ranks([spawn(), spawn()])
@@ -165,6 +179,59 @@ def test_an_asynchronous_collective_returns_before_the_others_call(job):
         (2, True),
         (2, True),
     ]
+
+
+def test_a_caller_may_reuse_the_lists_and_options_of_a_queued_collective(job):
+    def begin(me):
+        torch, dist = me.torch, me.dist
+        dist.barrier(async_op=True)
+        me.found = [torch.zeros(4), torch.zeros(1), torch.ones(1), torch.zeros(1), torch.zeros(1)]
+        splits, blocks = [3, 1] if me.rank else [1, 3], [torch.ones(1)] * 2
+        summed, gathered, opts = me.found[2:3], me.found[3:], dist.AllreduceOptions()
+        source = torch.arange(4.0) + 10 * me.rank
+        dist.all_to_all_single(me.found[0], source, splits, splits, async_op=True)
+        dist.reduce_scatter(me.found[1], blocks, async_op=True)
+        me.work = dist.group.WORLD.allreduce(summed, opts)
+        dist.all_gather(gathered, source[1:2], async_op=True)
+        splits[:], opts.reduceOp = [2, 2], dist.ReduceOp.MAX
+        for tensors in (blocks, summed, gathered):
+            tensors[:] = [torch.zeros(1) for _ in tensors]
+
+    def finish(me):
+        me.dist.barrier()
+        return me.torch.cat(me.found + me.work.result()).tolist()
+
+    ranks = job()
+    for child in ranks:  # One after the other, so that rank 0's calls cannot have begun.
+        child.run(begin)
+    assert ranks.run(finish) == [[0, 10, 11, 12, 2, 2, 1, 11, 2], [1, 2, 3, 13, 2, 2, 1, 11, 2]]
+
+
+LATER_CALLS = {
+    "work": (lambda me, x: me.dist.all_reduce(x, async_op=True), lambda work: work.result()),
+    "future": (
+        lambda me, x: me.dist.all_reduce(x, async_op=True),
+        lambda work: work.get_future().wait(),
+    ),
+    "message": (
+        lambda me, x: me.dist.isend(x * 2, 0) if me.rank else me.dist.irecv(x, 1),
+        lambda work: work.result(),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", LATER_CALLS)
+def test_a_callback_may_wait_for_a_later_call(job, kind):
+    call, wait = LATER_CALLS[kind]
+
+    def begin(me):
+        first, second = (call(me, me.torch.ones(1)) for _ in range(2))
+        me.future = first.get_future().then(lambda _: wait(second)[0].item())
+
+    ranks = job(seconds=10)
+    for child in ranks:  # One after the other, so that rank 0's callback runs in the background.
+        child.run(begin)
+    assert ranks.run(lambda me: me.future.wait()) == [2, 2]
 
 
 WAITS = {

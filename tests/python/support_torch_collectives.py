@@ -445,7 +445,7 @@ def side_streams(device):
         return dist.all_gather_into_tensor(x, source, async_op=True)
 
     def send(source):
-        return dist.isend(source, (rank + 1) % size)
+        dist.isend(source, (rank + 1) % size)  # Its Work would keep the source.
 
     # The caller drops a source that another stream allocated, and that stream allocates again.
     for call, copy in [(gather, torch.clone), (gather, strided), (send, strided)]:
@@ -459,6 +459,8 @@ def side_streams(device):
         others = [torch.full([nbytes], 9, dtype=torch.uint8, device=device) for _ in range(16)]
         if call is send:
             dist.recv(x[0], (rank - 1) % size)
-        work.wait()
-        same(*((x[0], rows[rank - 1]) if call is send else (x, rows)))
+            same(x[0], rows[rank - 1])
+        else:
+            work.wait()
+            same(x, rows)
         del others

@@ -76,3 +76,4 @@ or `pip install nvidia-cuda-runtime`, and build again")
 endif()
 
 include(opencl/plugin.cmake)
+include(ucx/module.cmake)

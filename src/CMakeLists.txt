@@ -58,6 +58,9 @@ target_link_libraries(tensorbus_keeper PRIVATE tensorbus_core tensorbus_warnings
 set_target_properties(tensorbus_keeper PROPERTIES
   OUTPUT_NAME keeper RUNTIME_OUTPUT_DIRECTORY ${TENSORBUS_PRIVATE_BUILD_DIR})
 add_dependencies(tensorbus tensorbus_keeper)
+if(TARGET tensorbus_ucx)
+  add_dependencies(tensorbus tensorbus_ucx)
+endif()
 install(TARGETS tensorbus_keeper RUNTIME DESTINATION ${TENSORBUS_PRIVATE_INSTALL_DIR})
 
 add_subdirectory(compat/shmem)

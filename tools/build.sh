@@ -32,7 +32,8 @@ configure_release() {
 }
 
 configure_everything() {
-  need_toolchain libgtest-dev opencl-c-headers pocl-opencl-icd openmpi-bin libopenmpi-dev
+  need_toolchain libgtest-dev opencl-c-headers pocl-opencl-icd openmpi-bin libopenmpi-dev \
+    libucx-dev libssl-dev libxxhash-dev iproute2
   need_hip
   need_nvcc
   configure_release -DTENSORBUS_TESTS=ON -DTENSORBUS_BENCHMARKS=ON -DTENSORBUS_WERROR=ON

@@ -26,6 +26,7 @@ CHECKED = ["include", "src", "kernels", "plugins", "cli", "python"]
 SEARCHED = ["include", "src", "kernels", "plugins", "."]
 SUFFIXES = {".c", ".h", ".cpp", ".hpp", ".cu", ".cuh"}
 PLUGIN_HEADER = Path("include/tensorbus/plugin.h")
+NETWORK_MODULE = Path("plugins/ucx/module.hpp")
 # The host device is a plugin that is built in.
 HOST_PLUGIN_PARTS = [("plugins", "common"), ("plugins", "native")]
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
@@ -42,6 +43,8 @@ def may_include(source: Path, header: Path) -> bool:
     if own == "plugins":
         return header == PLUGIN_HEADER or other == "kernels"
     if own == "src/device" and header.parts[:2] in HOST_PLUGIN_PARTS:
+        return True
+    if own == "src/net" and header == NETWORK_MODULE:
         return True
     if own in RANKS:
         return other in ("include", "kernels") or RANKS.get(other, len(ROWS)) < RANKS[own]

@@ -75,6 +75,20 @@ foreach(plugin sim cuda opencl)
 endforeach()
 add_test(NAME tensorbus_engine_tests COMMAND tensorbus_engine_tests)
 
+# It lies beside the library, so that the archive's code finds the module as the library's does.
+if(TARGET tensorbus_ucx)
+  add_executable(tensorbus_net_tests net/link_test.cpp)
+  target_link_libraries(tensorbus_net_tests PRIVATE
+    tensorbus_core tensorbus_warnings GTest::gtest_main)
+  target_include_directories(tensorbus_net_tests PRIVATE
+    ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/plugins)
+  target_compile_options(tensorbus_net_tests PRIVATE -O0)
+  set_target_properties(tensorbus_net_tests PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+  add_dependencies(tensorbus_net_tests tensorbus_ucx)
+  add_test(NAME tensorbus_net_tests COMMAND tensorbus_net_tests)
+endif()
+
 # A program of its own, because it loads the vendors' compilers, which other tests must not find.
 add_executable(tensorbus_gpu_compiler_tests gpu_compiler_test.cpp)
 target_link_libraries(tensorbus_gpu_compiler_tests PRIVATE

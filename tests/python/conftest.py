@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import tensorbus as tb
+from support_hosts import has_network, two_hosts
 from support_sim import Sim
 from tensorbus.__main__ import command_path
 
@@ -57,6 +58,14 @@ def bus_dir(monkeypatch):
 def bus(bus_dir):
     with tb.Bus(bus_dir) as connected:
         yield connected
+
+
+@pytest.fixture
+def hosts():
+    if not has_network():
+        pytest.skip("needs a build with UCX")
+    with two_hosts() as both:
+        yield both
 
 
 @pytest.fixture(params=["cpu", "sim:0", CUDA])

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import tensorbus as tb
+from probes import eventually
 from tensorbus.__main__ import command_path
 
 CLONE_FS, CLONE_NEWNS, CLONE_NEWNET = 0x200, 0x20000, 0x40000000
@@ -59,6 +60,10 @@ class Host:
         rows = map(str.split, Path(f"/proc/{self.holder}/net/dev").read_text().splitlines())
         return next(int(row[9]) for row in rows if row[0] == "wire:")
 
+    def is_up(self):
+        shown = subprocess.check_output([*self.prefix, "ip", "link", "show", "wire"], text=True)
+        return "state UP" in shown
+
     def cut(self):
         """Nothing more crosses, and neither end is told."""
         self.ip("address flush dev wire")
@@ -88,4 +93,6 @@ def two_hosts():
                 host.ip(f"address add {host.address}/24 dev wire")
                 host.ip("link set wire up")
                 host.ip("link set lo up")
+            # UCX passes over an interface until the kernel has noted its carrier.
+            eventually(lambda: all(host.is_up() for host in hosts))
         yield hosts

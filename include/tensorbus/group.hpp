@@ -24,7 +24,15 @@ struct UniqueId {
   std::array<std::uint8_t, 128> bytes{};
 };
 
-[[nodiscard]] TB_API UniqueId unique_id();
+struct UniqueIdOptions {
+  /// An address or a network interface of this host, at which ranks on other hosts can reach it. If
+  /// empty, $TENSORBUS_ADDRESS. With neither, the ranks must share a bus.
+  std::string address{};
+};
+
+/// With an address, the id holds a secret and serves once: this process listens there until the
+/// group has formed.
+[[nodiscard]] TB_API UniqueId unique_id(const UniqueIdOptions& options = {});
 
 struct JoinOptions {
   /// Covers joining only.
@@ -90,6 +98,10 @@ class TB_API Group : public Context {
   [[nodiscard]] int size() const noexcept;
   /// A team has its group's.
   [[nodiscard]] const std::string& name() const noexcept;
+  /// Whether the rank is on this one's host. Only then can peer() or a kernel reach its memory.
+  [[nodiscard]] bool is_local(int rank) const;
+  /// An id for another group, which any of these ranks can join, wherever they are.
+  [[nodiscard]] UniqueId unique_id() const;
   [[nodiscard]] Context context() const;
   /// Collective. What kernels on that device need for the calls of device/group.cuh. It lasts until
   /// this rank leaves.

@@ -173,6 +173,8 @@ nb::bytes kernel_handle(const Group& self, Device device, double wait_limit,
   return nb::bytes(&team, sizeof team);
 }
 
+nb::bytes bytes_of(const UniqueId& id) { return nb::bytes(id.bytes.data(), id.bytes.size()); }
+
 void bind_memory_and_teams(nb::class_<Group>& group) {
   group
       .def("empty", &allocate, "shape"_a, "dtype"_a, "device"_a, "alignment"_a, "options"_a,
@@ -183,6 +185,8 @@ void bind_memory_and_teams(nb::class_<Group>& group) {
       .def("kernel_handle", &kernel_handle, "device"_a, "wait_limit"_a, "options"_a)
       .def("peer", &Group::peer, "tensor"_a, "rank"_a)
       .def("is_symmetric", &Group::is_symmetric, "tensor"_a)
+      .def("is_local", &Group::is_local, "rank"_a)
+      .def("unique_id", [](const Group& self) { return bytes_of(self.unique_id()); })
       .def("split_strided", &Group::split_strided, "start"_a, "stride"_a, "size"_a, "options"_a,
            Blocking())
       .def("split_2d", &Group::split_2d, "row_length"_a, "options"_a, Blocking())
@@ -217,10 +221,12 @@ void bind_joining(nb::module_& module) {
         return init({directory, options.timeout});
       },
       "directory"_a, "options"_a, Blocking());
-  module.def("unique_id", [] {
-    const UniqueId id = unique_id();
-    return nb::bytes(id.bytes.data(), id.bytes.size());
-  });
+  module.def(
+      "unique_id",
+      [](const std::string& address) {
+        return bytes_of(without_gil([&] { return unique_id({address}); }));
+      },
+      "address"_a);
 }
 
 }  // namespace

@@ -59,6 +59,14 @@ class Group(Collectives, Context):
         """A team has its group's."""
         return self._native.name
 
+    def is_local(self, rank: int) -> bool:
+        """Whether the rank is on this host. Only then can `peer` or a kernel reach its memory."""
+        return self._native.is_local(_check.integer(rank, "rank", range(-(2**31), 2**31)))
+
+    def unique_id(self) -> bytes:
+        """An id for another group, which any of these ranks can join, wherever they are."""
+        return self._native.unique_id()
+
     def context(self) -> Context:
         """A new context for one-sided operations."""
         return Context(self._native.context())
@@ -246,9 +254,14 @@ def init(directory: _check.PathLike | None = None, timeout: float | None = 60) -
     return Group(_core.init(_check.directory(directory), _core.CallOptions(timeout)))
 
 
-def unique_id() -> bytes:
-    """Stands in for a group's name. One rank makes it, and sends it to the others by any means."""
-    return _core.unique_id()
+def unique_id(address: str | None = None) -> bytes:
+    """Stands in for a group's name. One rank makes it, and sends it to the others by any means.
+
+    `address`, or else $TENSORBUS_ADDRESS, is an address or a network interface at which ranks on
+    other hosts can reach this one. With one, the id holds a secret and serves once: this process
+    listens there until the group has formed.
+    """
+    return _core.unique_id("" if address is None else _check.text(address, "address"))
 
 
 def _number_of(descriptor: Any) -> int | None:

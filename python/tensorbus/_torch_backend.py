@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import os
+import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -51,11 +52,36 @@ def _shut_down_all() -> None:
             group.shutdown()
 
 
+def _own_address() -> str | None:
+    """Where other hosts reach this one, if there may be any."""
+    variables = os.environ
+    if address := variables.get("TENSORBUS_ADDRESS"):
+        return address
+    size = variables.get("WORLD_SIZE")
+    if "MASTER_ADDR" not in variables or variables.get("LOCAL_WORLD_SIZE", size) == size:
+        return None
+    family, kind, _, _, master = socket.getaddrinfo(
+        variables["MASTER_ADDR"], 1, type=socket.SOCK_DGRAM
+    )[0]
+    with socket.socket(family, kind) as probe:
+        probe.connect(master)  # which only chooses a route, and sends nothing
+        return str(probe.getsockname()[0])
+
+
+def _share_id(store: Store, rank: int, size: int) -> bytes:
+    if (address := _own_address()) is None:
+        # The first rank's id wins. One that an earlier group left in the store is free again.
+        return store.compare_set("tensorbus_id", "", unique_id().hex())
+    # An id that spans hosts serves once.
+    key = f"tensorbus_id_{(store.add('tensorbus_joins', 1) - 1) // size}"
+    if rank == 0:
+        store.set(key, unique_id(address).hex())
+    return store.get(key)
+
+
 def _join(store: Store, rank: int, size: int, timeout: float) -> Group:
-    # The first rank's id wins. One that an earlier group left in the store is free again.
-    shared = store.compare_set("tensorbus_id", "", unique_id().hex())
     with Bus() as bus:
-        return bus.join(bytes.fromhex(shared.decode()), rank, size, timeout)
+        return bus.join(bytes.fromhex(_share_id(store, rank, size).decode()), rank, size, timeout)
 
 
 class ProcessGroup(Calls, _ProcessGroup):  # type: ignore[misc]

@@ -10,7 +10,8 @@ Group Bus::join(std::string_view name, int rank, int size, const JoinOptions& op
 }
 
 Group Bus::join(const UniqueId& id, int rank, int size, const JoinOptions& options) const {
-  return join(group::name_of(id), rank, size, options);
+  in_context("join", "a unique id", [&] { static_cast<void>(state_->session()); });
+  return group::join(directory(), id, rank, size, options.timeout);
 }
 
 }  // namespace tensorbus

@@ -22,11 +22,13 @@ struct Guest {
 
 class Door {
  public:
-  Door(int listener, const Arrival& own, const Roster& roster, const Frame& admission) noexcept
-      : listener_(listener), own_(own), roster_(roster), admission_(admission) {}
+  Door(int listener, const Arrival& own, const World& world, const Frame& admission) noexcept
+      : listener_(listener), own_(own), world_(world), admission_(admission) {}
 
   [[nodiscard]] bool is_full() const {
-    return std::ranges::count_if(guests_, &Guest::seated) == own_.size - 1;
+    int neighbours = -1;
+    for (int rank = 0; rank < own_.size; ++rank) neighbours += world_.is_local(rank) ? 1 : 0;
+    return std::ranges::count_if(guests_, &Guest::seated) == neighbours;
   }
 
   void serve(Duration longest) {
@@ -66,7 +68,7 @@ class Door {
       }
     }
     // A killed process's socket stays open until all its memory is freed.
-    return !guest.seated || roster_.life_of(guest.rank.value()) == sync::Life::alive;
+    return !guest.seated || world_.life_of(guest.rank.value()) == sync::Life::alive;
   } catch (const PeerDied&) {
     return false;
   } catch (const Corrupt&) {
@@ -84,39 +86,49 @@ class Door {
   }
 
   [[nodiscard]] int check(const Frame& frame) const {
-    if (const auto format = decode<std::uint32_t>(frame.body); format != format_version) {
-      fail<Unsupported>("its ranks use format {} and this one {}; use one release of tensorbus",
-                        format_version, format);
-    }
+    check_format(decode<std::uint32_t>(frame.body));
     const auto arrival = frame.as<Arrival>();
     if (arrival.name != own_.name) {
       fail<AlreadyExists>("the group {} is forming in the same place; try again", quote(own_.name));
     }
-    if (arrival.size != own_.size) {
-      fail<InvalidArgument>("rank {} gave its size as {}, and rank {} as {}", own_.rank, own_.size,
-                            arrival.rank, arrival.size);
+    check_fits(arrival.rank, arrival.size, own_.rank, own_.size);
+    if (arrival.rank < 0 || arrival.rank >= own_.size || !world_.is_local(arrival.rank)) {
+      fail<Corrupt>("its rank is out of range");
     }
-    if (arrival.rank < 0 || arrival.rank >= own_.size) fail<Corrupt>("its rank is out of range");
-    const auto has_it = [&](const Guest& guest) { return guest.rank == arrival.rank; };
-    if (arrival.rank == own_.rank || std::ranges::any_of(guests_, has_it)) {
-      fail<AlreadyExists>("rank {} has already joined; give each its own rank", arrival.rank);
+    for (const Guest& guest : guests_) {
+      if (guest.rank) check_fits(arrival.rank, arrival.size, *guest.rank, own_.size);
     }
     return arrival.rank;
   }
 
   int listener_;
   const Arrival& own_;
-  const Roster& roster_;
+  const World& world_;
   const Frame& admission_;
   std::list<Guest> guests_;
 };
 
 }  // namespace
 
+void check_format(std::uint32_t format) {
+  if (format == format_version) return;
+  fail<Unsupported>("its ranks use format {} and this one {}; use one release of tensorbus",
+                    format_version, format);
+}
+
+void check_fits(int rank, int size, int other_rank, int other_size) {
+  if (size != other_size) {
+    fail<InvalidArgument>("rank {} gave its size as {}, and rank {} as {}", other_rank, other_size,
+                          rank, size);
+  }
+  if (rank == other_rank)
+    fail<AlreadyExists>("rank {} has already joined; give each its own rank", rank);
+}
+
 std::optional<std::vector<Connection>> admit_guests(int listener, const Arrival& own,
-                                                    const Roster& roster, const Frame& admission,
+                                                    const World& world, const Frame& admission,
                                                     Deadline deadline) {
-  Door door(listener, own, roster, admission);
+  Door door(listener, own, world, admission);
   while (!door.is_full()) {
     if (deadline.expired()) return std::nullopt;
     check_interrupt();

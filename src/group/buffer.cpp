@@ -69,7 +69,7 @@ Found find_symmetric(Team& team, const View& view, int rank, const char* role) {
         "or register_buffer returned, that has not been freed",
         role);
   }
-  if (found->copies.data()[team.world_rank(rank)] == nullptr) {
+  if (!found->is_held_by(team.world_rank(rank))) {
     fail<InvalidArgument>("the {} is symmetric on a team that rank {} is not in", role, rank);
   }
   return found;
@@ -79,6 +79,9 @@ Tensor peer_view(Team& team, const View& view, int rank, const char* role) {
   team.check_rank(rank);
   if (view.geometry.size() == 0) return View(view).tensor();
   const Found found = find_symmetric(team, view, rank, role);
+  if (!team.is_local(rank)) {
+    fail<Unsupported>("rank {} is on another host, as is_local tells; use put and get", rank);
+  }
   Storage storage{view.storage->backend, found->kind(), view.storage->writable,
                   found.hold ? found.hold : view.storage->owner};
   std::byte* data = found->copies.data()[team.world_rank(rank)] + (view.data - found->own);

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "group/device_side.hpp"
+#include "group/device_words.hpp"
+#include "group/far_access.hpp"
 
 namespace tensorbus::group {
 namespace {
@@ -32,9 +34,49 @@ void Call::aim_at_stream(Backend& backend, const std::optional<Stream>& stream) 
   venue_ = venue_of(queue_);
 }
 
+// The host moves the bytes, so the call is not queued.
+void Call::aim_across(const Buffer& source, const Buffer& destination,
+                      const std::optional<Stream>& stream) {
+  wait_for_earlier_work(*source.view, stream, timeout_);
+  if (destination.view->storage->ready) destination.view->storage->ready->wait();
+  if (!source.backend().is_host()) venue_ = Venue::device;
+}
+
+// Parts that all but touch go as one.
+void Call::ship(int host, Stretch part) noexcept {
+  const Hosts& hosts = team_.hosts();
+  if (part.bytes == 0 || host == hosts.of(rank())) return;
+  Stretch& pending = team_.collectives().shipments.data()[host];
+  if (pending.bytes > 0) {
+    const std::int64_t gap = part.data - (pending.data + pending.bytes);
+    if (gap >= 0 && gap <= 64) {
+      pending.bytes += gap + part.bytes;
+      return;
+    }
+    team_.mirror(hosts.porter_for(rank(), host), pending);
+  }
+  pending = part;
+}
+
+void Call::ship_to_all(Stretch part) noexcept {
+  for (int host = 0; team_.spans_hosts() && host < team_.hosts().count(); ++host) ship(host, part);
+}
+
+void Call::post_across() noexcept {
+  const Hosts& hosts = team_.hosts();
+  const Stretch first_line{reinterpret_cast<std::byte*>(&team_.slot(rank(), step_)),
+                           offsetof(Slot, bulk)};
+  for (int host = 0; host < hosts.count(); ++host) {
+    if (host == hosts.of(rank())) continue;
+    team_.mirror(hosts.porter_for(rank(), host),
+                 std::exchange(team_.collectives().shipments.data()[host], {}), first_line);
+  }
+}
+
 void Call::post() noexcept {
   ++step_;
   team_.slot(rank(), step_).step.store(step_, std::memory_order_release);  // Release: "posted"
+  if (team_.spans_hosts()) post_across();
 }
 
 template <class Ready>
@@ -83,6 +125,10 @@ void Call::release() {
 void Call::open(const Signature& call) {
   const Signature signature = call.placed(venue_);
   Deadline::check(timeout_);
+  // What a put has yet to write, a collective might read or free.
+  if (team_.spans_hosts() && !finish_far_puts(team_, timeout_)) {
+    team_.world().raise(failure_of(Cause::timed_out, team_.world().rank(), team_.world().rank()));
+  }
   team_.slot(rank(), step_ + 1).signature = signature;
   phase_ = Phase::committed;
   step();
@@ -122,6 +168,7 @@ std::vector<std::string> Call::gather_bytes(const std::string& own) {
   for (std::int64_t at = 0; at < longest; at += Slot::bulk_bytes) {
     std::memcpy(note(), &own_length, sizeof own_length);
     std::memcpy(bulk(), own.data() + std::min(at, own_length), piece_of(own_length, at));
+    ship_to_all({bulk(), static_cast<std::int64_t>(piece_of(own_length, at))});
     at == 0 ? agree() : step();
     for (int other = 0; other < size(); ++other) {
       std::int64_t length = 0;
@@ -142,6 +189,7 @@ void Call::give_up(ErrorKind kind, std::string_view reason) noexcept {
   team_.slot(rank(), step_ + 1).signature = {.operation = Operation::decline,
                                              .op = static_cast<std::uint8_t>(kind),
                                              .count = static_cast<std::int64_t>(length)};
+  ship_to_all({note(), static_cast<std::int64_t>(length)});
   post();
   team_.collectives().ahead = true;
   team_.bell().ring();

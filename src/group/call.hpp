@@ -34,6 +34,7 @@ class Call : Immovable {
   }
   /// The same for a call on those tensors.
   void aim(const Buffer& source, const Buffer& destination, const std::optional<Stream>& stream) {
+    if (team_.spans_hosts()) return aim_across(source, destination, stream);
     aim(source.backend(), stream);
     source.order_before(queue_.stream);
     destination.order_before(queue_.stream);
@@ -53,6 +54,11 @@ class Call : Immovable {
   [[nodiscard]] const std::byte* bulk_of(int rank) const noexcept {
     return team_.slot(rank, step_).bulk.data();
   }
+
+  /// Across hosts, a step carries the first 40 bytes of the note. Any more of the slot reaches only
+  /// the hosts that it is shipped to.
+  void ship(int host, Stretch part) noexcept;
+  void ship_to_all(Stretch part) noexcept;
 
   /// A step that also checks that all ranks are making the same call. Every call starts with one.
   void open(const Signature& call);
@@ -99,7 +105,10 @@ class Call : Immovable {
            step;  // Acquire: "posted"
   }
   void aim_at_stream(Backend& backend, const std::optional<Stream>& stream);
+  void aim_across(const Buffer& source, const Buffer& destination,
+                  const std::optional<Stream>& stream);
   void post() noexcept;
+  void post_across() noexcept;
   void await_posts();
   template <class Ready>
   void await(std::uint64_t step, Ready ready);

@@ -1,5 +1,5 @@
 // Puts, gets and their order. In the host's memory they have ended on return, and within a device
-// they are queued.
+// they are queued. A rank on another host deals with them in order.
 #include <atomic>
 #include <utility>
 
@@ -55,6 +55,7 @@ struct Access {
   int rank;
   bool puts;
   const std::optional<Stream>& stream;
+  bool waits;
 };
 
 /// False if it cannot be queued, because its two ends overlap.
@@ -83,7 +84,7 @@ bool move_plainly(Team& team, const Access& access, std::byte* remote) {
 }
 
 void carry_out(Team& team, const Access& access) {
-  const auto& [destination, source, rank, puts, stream] = access;
+  const auto& [destination, source, rank, puts, stream, waits] = access;
   const View& symmetric = View::of(puts ? destination : source);
   const char* role = puts ? "destination" : "source";
   if (symmetric.geometry.size() == 0) {
@@ -91,6 +92,12 @@ void carry_out(Team& team, const Access& access) {
     return copy(destination, source);
   }
   const Remote remote(team, symmetric, rank, role);
+  if (remote.is_far()) {
+    wait_for_earlier_work(View::of(source), stream);
+    wait_for_earlier_work(View::of(destination), stream);
+    const FarCopy far = remote.far(team, rank);
+    return puts ? put_far(far, destination, source, waits) : get_far(far, destination, source);
+  }
   if (!move_plainly(team, access, remote.address())) {
     wait_for_earlier_work(symmetric, stream);
     const Tensor peer = peer_view(team, symmetric, rank, role);
@@ -118,7 +125,7 @@ void Context::put(const Tensor& destination, const Tensor& source, int rank,
                   const TransferOptions& options) const {
   team_->act("put", [&] {
     team_->check();
-    carry_out(*team_, {destination, source, rank, true, options.stream});
+    carry_out(*team_, {destination, source, rank, true, options.stream, options.blocking});
   });
 }
 
@@ -126,7 +133,7 @@ void Context::get(const Tensor& destination, const Tensor& source, int rank,
                   const TransferOptions& options) const {
   team_->act("get", [&] {
     team_->check();
-    carry_out(*team_, {destination, source, rank, false, options.stream});
+    carry_out(*team_, {destination, source, rank, false, options.stream, true});
   });
 }
 
@@ -139,8 +146,10 @@ void Context::put_signal(const Tensor& destination, const Tensor& source, const 
       fail<InvalidArgument>("the destination is on {} and the signal is on {}",
                             destination.device().name(), signal.device().name());
     }
-    carry_out(*team_, {destination, source, rank, true, options.stream});
-    if (remote.backend().is_host()) {
+    carry_out(*team_, {destination, source, rank, true, options.stream, false});
+    if (remote.is_far()) {
+      change_far(remote.far(*team_, rank), View::of(signal).data, change, options.blocking);
+    } else if (remote.backend().is_host()) {
       change_on_host(remote.address(), change);
     } else {
       Attachment& attachment = team_->world().attach(remote.backend());

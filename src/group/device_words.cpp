@@ -3,7 +3,9 @@
 #include <cstring>
 
 #include "group/attachment.hpp"
+#include "group/tuning.hpp"
 #include "memory/lane.hpp"
+#include "memory/vectors.hpp"
 
 namespace tensorbus::group {
 namespace {
@@ -24,25 +26,41 @@ void wait_for_earlier_work(const View& view, const std::optional<Stream>& stream
   if (view.storage->ready) view.storage->ready->wait();
 }
 
-detail::Word change_on_device(Team& team, Backend& backend, std::byte* word,
+detail::Word change_on_device(World& world, Backend& backend, std::byte* word,
                               const WordChange& change) {
   const std::shared_ptr<Lane> lane = Lane::borrow(backend);
-  const Queue queue =
-      team.world().attach(backend).queue_on(Stream(backend.device(), lane->stream()));
+  const Queue queue = world.attach(backend).queue_on(Stream(backend.device(), lane->stream()));
   queue_change(queue, word, change, reinterpret_cast<std::uint64_t*>(lane->scratch()));
   detail::Word before{change.value.dtype};
   fetch(*lane, &before.bits, lane->scratch(), before.dtype.bits / 8);
-  team.check();  // after a failure the kernel does nothing
+  world.check();  // after a failure the kernel does nothing
   return before;
 }
 
-void download(const Buffer& buffer, std::vector<std::byte>& bytes) {
+void read_out(const Buffer& buffer, std::int64_t offset, Stretch to) {
+  if (to.bytes == 0) return;
+  if (buffer.backend().is_host()) return copy_bytes(to.data, buffer.data + offset, to.bytes);
   const std::shared_ptr<Lane> lane = Lane::borrow(buffer.backend());
-  bytes.resize(static_cast<std::size_t>(buffer.bytes));
-  for (std::int64_t at = 0; at < buffer.bytes; at += Lane::piece_bytes) {
-    fetch(*lane, bytes.data() + at, buffer.data + at,
-          std::min(Lane::piece_bytes, buffer.bytes - at));
+  for (std::int64_t at = 0; at < to.bytes; at += Lane::piece_bytes) {
+    fetch(*lane, to.data + at, buffer.data + offset + at,
+          std::min(Lane::piece_bytes, to.bytes - at));
   }
+}
+
+void write_in(const Buffer& buffer, std::int64_t offset, const std::byte* from,
+              std::int64_t bytes) {
+  if (bytes == 0) return;
+  if (buffer.backend().is_host()) {
+    return copy_bytes(buffer.data + offset, from, bytes, tuning::stores_for(buffer.bytes));
+  }
+  const std::shared_ptr<Lane> lane = Lane::borrow(buffer.backend());
+  for (std::int64_t at = 0; at < bytes; at += Lane::piece_bytes) {
+    const std::int64_t length = std::min(Lane::piece_bytes, bytes - at);
+    Lane::Buffer& pinned = lane->next_buffer();
+    copy_bytes(pinned.address(), from + at, length);
+    lane->upload(buffer.data + offset + at, pinned, length);
+  }
+  lane->finish();
 }
 
 }  // namespace tensorbus::group

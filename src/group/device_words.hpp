@@ -1,4 +1,4 @@
-// Atomics and signals that lie in a device's memory, for a host that waits for the answer.
+// A device's memory, for a host that waits for the answer.
 #pragma once
 
 #include <vector>
@@ -14,10 +14,12 @@ void wait_for_earlier_work(const View& view, const std::optional<Stream>& stream
                            Duration timeout = forever);
 
 /// Returns the word's earlier value.
-[[nodiscard]] detail::Word change_on_device(Team& team, Backend& backend, std::byte* word,
+[[nodiscard]] detail::Word change_on_device(World& world, Backend& backend, std::byte* word,
                                             const WordChange& change);
 
-/// Reads the buffer as it is now, beside whatever the device is running.
-void download(const Buffer& buffer, std::vector<std::byte>& bytes);
+/// These copy part of a buffer on any device to or from the host, at once, beside whatever
+/// the device is running.
+void read_out(const Buffer& buffer, std::int64_t offset, Stretch to);
+void write_in(const Buffer& buffer, std::int64_t offset, const std::byte* from, std::int64_t bytes);
 
 }  // namespace tensorbus::group

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "group/far_collectives.hpp"
 #include "group/queued_collectives.hpp"
 #include "group/tuning.hpp"
 
@@ -30,6 +31,7 @@ class Exchange {
   /// symmetric.
   template <class Run>
   void open_and_run(const Signature& signature, bool is_large, Run run_symmetric) const {
+    if (call_.team().spans_hosts()) return run_across(signature);
     if (call_.is_on_device()) return open_and_queue(signature);
     const std::int64_t noted = Pattern::is_personal ? longest_ * (call_.size() - 1) : longest_;
     if (noted <= std::int64_t{sizeof(Slot::note)}) return run_in_note(signature);
@@ -46,6 +48,7 @@ class Exchange {
 
   /// After the open() that carried the locations.
   void run(const Locations& locations) const {
+    if (call_.team().spans_hosts()) return run_across(std::nullopt);
     if (call_.is_on_device()) return queue(locations);
     if (locations.are_symmetric(Side::source)) {
       pull(locations);
@@ -89,14 +92,23 @@ class Exchange {
     queue(locations);
   }
 
-  void queue(const Locations& locations) const {
+  [[nodiscard]] Routes list_routes() const {
     Routes routes;
     for (int rank = 0; rank < call_.size(); ++rank) {
       routes.in.push_back(pattern_.incoming(rank));
       routes.out.push_back(pattern_.outgoing(rank));
     }
-    queue_exchange(call_, {source_, destination_, locations}, routes, Pattern::is_personal,
+    return routes;
+  }
+
+  void queue(const Locations& locations) const {
+    queue_exchange(call_, {source_, destination_, locations}, list_routes(), Pattern::is_personal,
                    longest_);
+  }
+
+  void run_across(const std::optional<Signature>& signature) const {
+    exchange_across(call_, source_, destination_, list_routes(), Pattern::is_personal, longest_,
+                    signature);
   }
 
   /// Then only staging reads each piece before it is overwritten.

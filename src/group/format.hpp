@@ -17,7 +17,9 @@ namespace tensorbus::group {
 /// Covers this file, the signature, and the messages of a join.
 inline constexpr std::uint32_t format_version = 1;
 
-/// One for each rank of the whole group. Only that rank writes it, but anyone rings its bell.
+/// One for each rank of the whole group. Only that rank writes it, but anyone rings its bell. Each
+/// host has its own copy of all this memory, in which those who hear from a rank elsewhere write
+/// for it.
 struct Seat {
   sync::LivenessPage life;
   /// Set for good once some process has had this rank. Release: "taken".
@@ -46,7 +48,9 @@ enum class Cause : std::uint16_t {
   timed_out,
   gave_up,
   mismatched,
-  kernel
+  kernel,
+  cut_off,
+  damaged,
 };
 
 struct alignas(8) Failure {

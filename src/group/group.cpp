@@ -1,4 +1,5 @@
 // Group's queries, its barrier, and its endings.
+#include "group/join.hpp"
 #include "group/queued_call.hpp"
 
 namespace tensorbus {
@@ -23,6 +24,15 @@ int Group::rank() const noexcept { return team_->rank(); }
 int Group::size() const noexcept { return team_->size(); }
 const std::string& Group::name() const noexcept { return team_->world().name(); }
 
+bool Group::is_local(int rank) const {
+  team_->act("is_local", [&] { team_->check_rank(rank); });
+  return team_->is_local(rank);
+}
+
+UniqueId Group::unique_id() const {
+  return make_id(team_->spans_hosts() ? team_->world().spread().address : "");
+}
+
 Context Group::context() const {
   team_->act("context", [&] { team_->check(); });
   return Context(team_);
@@ -30,8 +40,10 @@ Context Group::context() const {
 
 void Group::barrier(const CallOptions& options) const {
   run_collective(*team_, Operation::barrier, options.timeout, [&](Call& call) {
-    if (options.stream && !options.stream->device().is_host())
-      return queue_barrier(call, *options.stream);
+    if (options.stream && !options.stream->device().is_host()) {
+      if (!team_->spans_hosts()) return queue_barrier(call, *options.stream);
+      wait_on_host(*options.stream, options.timeout);
+    }
     if (team_->world().attachment() != nullptr) team_->finish_queued(options.timeout);
     call.agree();
   });

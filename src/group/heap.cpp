@@ -45,12 +45,14 @@ class Tenancy : Immovable {
 /// memory is short they take turns. This ends with a reopen().
 std::shared_ptr<Segment> allocate_on_host(Call& call, std::int64_t bytes) {
   call.reopen();
-  if (bytes > os::total_memory() / call.size()) {
-    fail<OutOfMemory>("{} ranks cannot have {} each, on a host that has {}", call.size(),
+  const Hosts& hosts = call.team().hosts();
+  const std::int64_t neighbours = std::ssize(hosts.ranks_on(hosts.of(call.rank())));
+  if (bytes > os::total_memory() / neighbours) {
+    fail<OutOfMemory>("{} ranks cannot have {} each, on a host that has {}", neighbours,
                       show_bytes(static_cast<std::uint64_t>(bytes)),
                       show_bytes(static_cast<std::uint64_t>(os::total_memory())));
   }
-  const std::uint8_t is_short = bytes * call.size() > os::memory_room().bytes / 2 ? 1 : 0;
+  const std::uint8_t is_short = bytes * neighbours > os::memory_room().bytes / 2 ? 1 : 0;
   const int turns = std::ranges::max(call.gather(is_short)) != 0 ? call.size() : 1;
   std::shared_ptr<Segment> segment;
   for (int turn = 0; turn < turns; ++turn) {
@@ -94,7 +96,21 @@ std::shared_ptr<Region> next_region(Team& team, Backend& backend, std::int64_t b
   region->backend = &backend;
   region->bytes = bytes;
   region->copies.resize(static_cast<std::size_t>(team.world().size()));
+  if (!team.spans_hosts()) return region;
+  region->far.resize(region->copies.size());
+  for (int rank = 0; rank < team.size(); ++rank) {
+    region->far[static_cast<std::size_t>(team.world_rank(rank))] = !team.is_local(rank);
+  }
   return region;
+}
+
+Exposures::Token expose(Call& call, const Region& region,
+                        const std::shared_ptr<const void>& memory) {
+  if (!call.team().spans_hosts()) return nullptr;
+  Exposures::Token token = call.team().world().exposures().add(
+      region.id, {region.backend, {memory, region.own}, region.bytes});
+  call.agree();
+  return token;
 }
 
 SharedRegion Heap::allocate(Call& call, std::int64_t bytes, std::int64_t alignment,
@@ -116,6 +132,7 @@ SharedRegion Heap::allocate(Call& call, std::int64_t bytes, std::int64_t alignme
   const auto region = next_region(team, backend_, bytes);
   for (int rank = 0; rank < team.size(); ++rank) {
     const Copy& copy = chunk.mapped->copies.data()[rank];
+    if (!copy.memory) continue;
     const auto start = static_cast<std::uint64_t>(*offset - first);
     const auto skip = -(copy.owners_address + start) % static_cast<std::uint64_t>(alignment);
     region->copies.data()[team.world_rank(rank)] = copy.memory.get() + start + skip / unit * unit;
@@ -123,7 +140,7 @@ SharedRegion Heap::allocate(Call& call, std::int64_t bytes, std::int64_t alignme
   region->own = region->copies.data()[team.world().rank()];
   region->memory =
       outlive_device_work(backend_, std::make_shared<Tenancy>(region->id, chunk.mapped, released_));
-  allocations_[region->id] = {*offset, padded};
+  allocations_[region->id] = {*offset, padded, 0, expose(call, *region, chunk.mapped)};
   team.world().regions().add(region);
   return region;
 }
@@ -131,6 +148,7 @@ SharedRegion Heap::allocate(Call& call, std::int64_t bytes, std::int64_t alignme
 void Heap::free(Call& call, const Region& region) {
   agree_on(call, text("number {}, of {} bytes", region.id - region.team, region.bytes));
   call.team().world().regions().end(region.id);
+  allocations_.at(region.id).exposure.reset();
   // A large block's chunk goes now, so that its memory returns with its last view.
   const auto chunk = chunk_at(allocations_.at(region.id).offset);
   if (chunk->second.blocks == 1 && chunk->second.bytes > largest_spare) {

@@ -15,6 +15,11 @@ namespace tensorbus::group {
 /// A region with the team's next id, not yet listed. Every rank makes it at the same step.
 [[nodiscard]] std::shared_ptr<Region> next_region(Team& team, Backend& backend, std::int64_t bytes);
 
+/// Lets ranks on other hosts name the region, which lies in that memory, for as long as the result
+/// lasts. Across hosts it takes a step, so that none names it too soon.
+[[nodiscard]] Exposures::Token expose(Call& call, const Region& region,
+                                      const std::shared_ptr<const void>& memory);
+
 /// Every rank's copy of some memory. On a device, kernels can find them while the row lasts.
 struct Mapped {
   /// Takes steps, the first of which is an open().
@@ -47,6 +52,7 @@ class Heap {
     std::int64_t bytes = 0;
     /// The ranks that have no view of it left.
     int releases = 0;
+    Exposures::Token exposure{};
   };
   /// By their first offset. There is a gap between any two.
   using Chunks = std::map<std::int64_t, Chunk>;

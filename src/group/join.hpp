@@ -8,8 +8,10 @@ namespace tensorbus::group {
 
 [[nodiscard]] Group join(const std::filesystem::path& directory, std::string_view name, int rank,
                          int size, Duration timeout);
+[[nodiscard]] Group join(const std::filesystem::path& directory, const UniqueId& id, int rank,
+                         int size, Duration timeout);
 
-/// The name that an id stands for. Throws unless unique_id() made it.
-[[nodiscard]] std::string name_of(const UniqueId& id);
+/// With no address, it is for ranks that share a bus.
+[[nodiscard]] UniqueId make_id(const std::string& address);
 
 }  // namespace tensorbus::group

@@ -40,6 +40,11 @@ SharedRegion make_sync(Call& call, DeviceSide& side) {
 gpu::Team Group::kernel_handle(Device device, const KernelOptions& options) const {
   return run_collective(*team_, Operation::kernel_handle, options.timeout, [&](Call& call) {
     if (device.is_host()) fail<InvalidArgument>("the device is cpu, and must be an accelerator");
+    if (team_->spans_hosts()) {
+      fail<Unsupported>(
+          "a kernel cannot reach ranks on other hosts; split off those of this one, which is_local "
+          "tells");
+    }
     const std::uint64_t limit = nanoseconds_in(options.wait_limit);
     call.aim(Backend::of(device));
     call.agree();

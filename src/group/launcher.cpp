@@ -14,6 +14,7 @@
 #include "base/error.hpp"
 #include "base/limits.hpp"
 #include "base/settings.hpp"
+#include "net/address.hpp"
 
 namespace tensorbus::group {
 namespace {
@@ -146,14 +147,21 @@ Origin find_origin(const Launcher& launcher) {
   }
 }
 
-void check_one_host(const Launcher& launcher, int size) {
+std::string find_rendezvous(const Launcher& launcher, int size) {
+  if (auto given = setting("TENSORBUS_RENDEZVOUS")) return *std::move(given);
   const char* name = launcher.hosts != nullptr ? launcher.hosts : launcher.ranks_here;
-  if (name == nullptr) return;
+  if (name == nullptr) return {};
   const int value = number(name, 1, size);
-  if (value == (launcher.hosts != nullptr ? 1 : size)) return;
-  fail<Unsupported>(
-      "{} spread its {} ranks over several hosts ({} is {}), and a group needs them on one; "
-      "launch on one host, or join a group for each host by name",
+  if (value == (launcher.hosts != nullptr ? 1 : size)) return {};
+  if (launcher.job == torchrun_job) {
+    return net::Address{required("MASTER_ADDR"),
+                        static_cast<std::uint16_t>(number("MASTER_PORT", 1, 65534) + 1)}
+        .show();
+  }
+  fail<InvalidArgument>(
+      "{} spread its {} ranks over several hosts ({} is {}); set TENSORBUS_RENDEZVOUS to "
+      "HOST:PORT, "
+      "where HOST is rank 0's",
       launcher.name, size, name, value);
 }
 
@@ -176,13 +184,12 @@ Launch find_launch() {
   }
   const int size = number(innermost->size, 1, std::numeric_limits<int>::max());
   const int rank = number(innermost->rank, 0, size - 1);
-  check_one_host(*innermost, size);
   return {.job = innermost->job(nearest),
           .rank = rank,
           .size = size,
-          .blame_file = innermost->job == own_job
-                            ? std::string(setting("TENSORBUS_BLAME").value_or(""))
-                            : ""};
+          .blame_file =
+              innermost->job == own_job ? std::string(setting("TENSORBUS_BLAME").value_or("")) : "",
+          .rendezvous = find_rendezvous(*innermost, size)};
 }
 
 }  // namespace tensorbus::group

@@ -12,10 +12,12 @@ struct Launch {
   int size = 0;
   /// Under `tensorbus run`, a rank whose group fails appends the rank at fault here, as an int32.
   std::string blame_file{};
+  /// Where rank 0 is to listen for the others. Empty if they are on one host.
+  std::string rendezvous{};
 };
 
 /// Reads the environment. Throws if no launcher started this process, if what it says is malformed,
-/// or if the ranks are on several hosts.
+/// or if the ranks are on several hosts and nothing says where they meet.
 [[nodiscard]] Launch find_launch();
 
 }  // namespace tensorbus::group

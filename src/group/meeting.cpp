@@ -33,10 +33,12 @@ class Listener : Immovable {
 
 class Meeting {
  public:
-  Meeting(const keeper::Directory& directory, const Arrival& own, Deadline deadline)
+  Meeting(const keeper::Directory& directory, const Arrival& own, Deadline deadline,
+          const Spread& spread)
       : directory_(directory),
         own_(own),
         deadline_(deadline),
+        spread_(spread),
         socket_(directory.file(text("group-{:016x}", fingerprint(own.name)).c_str())),
         seen_(static_cast<std::size_t>(own.size), Seen::never) {}
 
@@ -111,10 +113,11 @@ class Meeting {
 
   [[nodiscard]] std::shared_ptr<Team> take_seat(const Block& block, const TeamKit& kit) const {
     auto world = os::make_unforked<World>(own_.name, block, own_.rank, own_.size,
-                                          directory_.try_claim(claim_on_rank(own_.rank)));
+                                          directory_.try_claim(claim_on_rank(own_.rank)), spread_);
     std::vector<int> everyone(seen_.size());
     std::iota(everyone.begin(), everyone.end(), 0);
-    return os::make_unforked<Team>(std::move(world), std::move(everyone), kit, true);
+    return os::make_unforked<Team>(std::move(world), std::move(everyone), kit,
+                                   spread_.hosts.empty() ? kit.block.id : spread_.team, true);
   }
 
   /// Its first byte is not UTF-8, so no snapshot's name has the same claim.
@@ -150,7 +153,9 @@ class Meeting {
   [[nodiscard]] std::vector<std::int64_t> others_seen(Seen how) const {
     std::vector<std::int64_t> ranks;
     for (int rank = 0; rank < own_.size; ++rank) {
-      if (rank != own_.rank && seen_.data()[rank] == how) ranks.push_back(rank);
+      if (rank != own_.rank && spread_.host_of(rank) == spread_.host_of(own_.rank) &&
+          seen_.data()[rank] == how)
+        ranks.push_back(rank);
     }
     return ranks;
   }
@@ -161,28 +166,34 @@ class Meeting {
     const bool came = missing.empty();
     if (came) missing = others_seen(Seen::gone);
     if (missing.empty()) fail<Timeout>("all ranks came, but the first of them does not answer");
-    constexpr std::size_t most_named = 32;
-    const auto named = std::span(missing).first(std::min(missing.size(), most_named));
-    const std::string more =
-        missing.size() > most_named ? text(" and {} more", missing.size() - most_named) : "";
-    const std::string who = missing.size() == 1 ? text("rank {} is", missing[0])
-                                                : text("ranks {}{} are", show_list(named), more);
-    fail<Timeout>(
-        "of {} ranks, {} missing{}", own_.size, who,
-        came ? ", having come and gone" : "; all need the same name, size and bus directory");
+    fail_missing(own_.size, missing, came);
   }
 
   const keeper::Directory& directory_;
   const Arrival& own_;
   Deadline deadline_;
+  const Spread& spread_;
   std::filesystem::path socket_;
   std::vector<Seen> seen_;
 };
 
 }  // namespace
 
-Group meet(const keeper::Directory& directory, const Arrival& own, Deadline deadline) {
-  return Meeting(directory, own, deadline).run();
+void fail_missing(int size, std::span<const std::int64_t> missing, bool came) {
+  constexpr std::size_t most_named = 32;
+  const auto named = missing.first(std::min(missing.size(), most_named));
+  const std::string more =
+      missing.size() > most_named ? text(" and {} more", missing.size() - most_named) : "";
+  const std::string who = missing.size() == 1 ? text("rank {} is", missing[0])
+                                              : text("ranks {}{} are", show_list(named), more);
+  fail<Timeout>(
+      "of {} ranks, {} missing{}", size, who,
+      came ? ", having come and gone" : "; all need the same name, size and bus directory");
+}
+
+Group meet(const keeper::Directory& directory, const Arrival& own, Deadline deadline,
+           const Spread& spread) {
+  return Meeting(directory, own, deadline, spread).run();
 }
 
 }  // namespace tensorbus::group

@@ -39,13 +39,19 @@ using Start = keeper::Bare<keeper::Kind{67}>;
 
 inline constexpr std::size_t largest_message = 64 * kibibyte;
 
-/// Admits guests until all the other ranks are seated. Nothing, if the deadline passes first.
-/// Otherwise their connections, which await a Start.
+/// Admits guests until all the other ranks of this host are seated. Nothing, if the deadline passes
+/// first. Otherwise their connections, which await a Start.
 [[nodiscard]] std::optional<std::vector<keeper::Connection>> admit_guests(
-    int listener, const Arrival& own, const Roster& roster, const keeper::Frame& admission,
+    int listener, const Arrival& own, const World& world, const keeper::Frame& admission,
     Deadline deadline);
 
-/// Returns once all the ranks have come.
-[[nodiscard]] Group meet(const keeper::Directory& directory, const Arrival& own, Deadline deadline);
+/// These throw for a rank that comes with another format, or does not fit beside one that has come.
+void check_format(std::uint32_t format);
+void check_fits(int rank, int size, int other_rank, int other_size);
+[[noreturn]] void fail_missing(int size, std::span<const std::int64_t> missing, bool came);
+
+/// Returns once all the ranks of this host have come.
+[[nodiscard]] Group meet(const keeper::Directory& directory, const Arrival& own, Deadline deadline,
+                         const Spread& spread = {});
 
 }  // namespace tensorbus::group

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/checked.hpp"
+#include "group/device_words.hpp"
 #include "group/tuning.hpp"
 
 namespace tensorbus::group {
@@ -35,13 +36,13 @@ Passage::Passage(Team& team, const Buffer& buffer, int peer, bool sends, const C
       pipe_(sends ? team.pipe(team.rank(), peer) : team.pipe(peer, team.rank())),
       signature_(Signature::of(Operation::send, buffer.dtype, buffer.count)),
       position_((sends ? pipe_.written : pipe_.read).load(std::memory_order_relaxed)) {
-  if (!buffer.backend().is_host()) {
+  if (!buffer.backend().is_host() && team.is_local(peer)) {
     queued_ = std::make_unique<QueuedMessage>(team, buffer_, peer, sends, options);
     signature_ = signature_.placed(queued_->venue());
     return;
   }
-  if (options.stream) wait_on_host(*options.stream, options.timeout);
-  buffer.order_before(nullptr);
+  if (!buffer.backend().is_host()) signature_ = signature_.placed(Venue::device);
+  wait_for_earlier_work(*buffer.view, options.stream, options.timeout);
 }
 
 bool Passage::advance_queued() {
@@ -56,7 +57,7 @@ bool Passage::move_bytes(std::int64_t limit, Move move) {
   const std::int64_t bytes = std::min(
       {limit / grain * grain, piece_bytes, buffer_.bytes - moved_, pipe_.bytes.end() - place});
   if (bytes > 0) {
-    move(place, buffer_.data + moved_, bytes);
+    move(Stretch{place, bytes});
     position_ += round_up(bytes, grain);
     moved_ += bytes;
   }
@@ -64,13 +65,20 @@ bool Passage::move_bytes(std::int64_t limit, Move move) {
   return bytes > 0;
 }
 
-void Passage::ring_peer() const noexcept {
-  team_.world().seat(team_.world_rank(peer_)).bell.ring();
+void Passage::publish(std::atomic<std::int64_t>& own, std::int64_t from) const noexcept {
+  own.store(position_, std::memory_order_release);  // Release: "written" or "read"
+  if (team_.is_local(peer_)) return team_.world().seat(team_.world_rank(peer_)).bell.ring();
+  Stretch part{place_in(pipe_, from), position_ - from};
+  if (const std::int64_t room = pipe_.bytes.end() - part.data; part.bytes > room) {
+    team_.mirror(peer_, {part.data, room});
+    part = {pipe_.bytes.data(), part.bytes - room};
+  }
+  team_.mirror(peer_, part, {reinterpret_cast<std::byte*>(&own), sizeof own});
 }
 
 Outgoing::Outgoing(Team& team, const Tensor& source, int to, const CallOptions& options)
     : Passage(team, Buffer::to_read(source), to, true, options) {
-  if (queued_ || buffer_.bytes > buffered_bytes)
+  if (queued_ || (buffer_.bytes > buffered_bytes && team.is_local(to)))
     found_ = team.world().regions().find(*buffer_.view);
   World& world = team.world();
   const int receiver = team.world_rank(to);
@@ -79,13 +87,13 @@ Outgoing::Outgoing(Team& team, const Tensor& source, int to, const CallOptions& 
 }
 
 bool Outgoing::advance() {
+  const std::int64_t start = position_;
   bool moved = stage_ == Stage::envelope && write_envelope();
   if (stage_ == Stage::queued) moved |= advance_queued();
   if (stage_ == Stage::answer) moved |= read_answer();
   if (stage_ == Stage::bytes) moved |= write_bytes();
   if (!moved) return false;
-  pipe_.written.store(position_, std::memory_order_release);  // Release: "written"
-  ring_peer();
+  publish(pipe_.written, start);
   return true;
 }
 
@@ -119,9 +127,7 @@ bool Outgoing::read_answer() {
 
 bool Outgoing::write_bytes() {
   const std::int64_t wanted = std::min(piece_bytes, round_up(buffer_.bytes - moved_, grain));
-  return move_bytes(room(wanted), [](std::byte* ring, const std::byte* own, std::int64_t bytes) {
-    copy_bytes(ring, own, bytes);
-  });
+  return move_bytes(room(wanted), [&](Stretch ring) { read_out(buffer_, moved_, ring); });
 }
 
 Incoming::Incoming(Team& team, const Tensor& destination, int from, const CallOptions& options)
@@ -131,13 +137,11 @@ bool Incoming::advance() {
   bool moved = stage_ == Stage::envelope && read_envelope();
   if (stage_ == Stage::queued) moved |= advance_queued();
   if (stage_ == Stage::bytes) {
-    moved |= move_bytes(waiting(), [&](const std::byte* ring, std::byte* own, std::int64_t bytes) {
-      copy_bytes(own, ring, bytes, tuning::stores_for(buffer_.bytes));
-    });
+    moved |= move_bytes(waiting(),
+                        [&](Stretch ring) { write_in(buffer_, moved_, ring.data, ring.bytes); });
   }
   if (!moved) return false;
-  pipe_.read.store(position_, std::memory_order_release);  // Release: "read"
-  ring_peer();
+  publish(pipe_.read, position_);
   return true;
 }
 

@@ -22,10 +22,12 @@ class Passage : Immovable {
 
   bool advance_queued();
 
-  /// Calls copy(place in the ring, place in the buffer, bytes) for as much as `limit` allows.
+  /// Calls move() with the stretch of the ring for as many of the next bytes as `limit` allows.
   template <class Move>
   bool move_bytes(std::int64_t limit, Move move);
-  void ring_peer() const noexcept;
+  /// Shows the peer this end's position. One on another host also gets the ring's bytes from
+  /// `from`.
+  void publish(std::atomic<std::int64_t>& own, std::int64_t from) const noexcept;
 
   Team& team_;
   Buffer buffer_;

@@ -27,7 +27,9 @@ DeviceSide& connect_devices(Call& call) {
                 quote(all.data()[rank].type));
   }
   call.reopen();
-  for (int rank = 0; rank < call.size(); ++rank) reach_peer(backend, all.data()[rank].uuid, rank);
+  for (int rank = 0; rank < call.size(); ++rank) {
+    if (call.team().is_local(rank)) reach_peer(backend, all.data()[rank].uuid, rank);
+  }
   call.agree();
   side.collectives.one_device =
       std::ranges::count(all, backend.uuid(), &Where::uuid) == call.size();

@@ -1,6 +1,7 @@
 // All-reduce, reduce and reduce-scatter. Every element is folded in order of rank, by one function,
 // so its bits depend neither on who folds it nor on the path that it takes.
 #include "base/checked.hpp"
+#include "group/far_collectives.hpp"
 #include "group/queued_collectives.hpp"
 #include "group/tuning.hpp"
 
@@ -26,6 +27,7 @@ class Reduction {
 
   void run(const std::optional<Stream>& stream) {
     call_.aim(source_, wants_result(call_.rank()) ? destination_ : source_, stream);
+    if (call_.team().spans_hosts()) return reduce_across(call_, source_, destination_, signature_);
     if (call_.is_on_device()) return queue();
     slice_ = scatters_ ? destination_.bytes : 0;
     if (source_.bytes <= tuning::eager_bytes) return run_eagerly();

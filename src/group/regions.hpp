@@ -26,8 +26,10 @@ struct Region {
   Backend* backend = nullptr;
   std::int64_t bytes = 0;
   std::byte* own = nullptr;
-  /// By rank of the whole group. Null outside the team that made it.
+  /// By rank of the whole group. Null outside the team that made it, and on other hosts.
   std::vector<std::byte*> copies{};
+  /// Likewise: the ranks on other hosts that have a copy. Empty if none has.
+  std::vector<bool> far{};
   /// Keeps all the copies mapped.
   std::shared_ptr<const void> memory{};
   /// Hides a registration from kernels, which must not find it if its address is registered again.
@@ -37,6 +39,10 @@ struct Region {
 
   [[nodiscard]] MemoryKind kind() const noexcept {
     return backend->is_host() ? MemoryKind::host : MemoryKind::device;
+  }
+  [[nodiscard]] bool is_held_by(int world_rank) const noexcept {
+    return copies.data()[world_rank] != nullptr ||
+           (!far.empty() && far[static_cast<std::size_t>(world_rank)]);
   }
   [[nodiscard]] Location location_of(const std::byte* address) const noexcept {
     return {id, address - own};

@@ -72,6 +72,10 @@ void Roster::throw_failure() const {
       fail<InvalidArgument>(
           "rank {} of the group expected another size, dtype or kind of memory than rank {} sent",
           rank, detail);
+    case Cause::cut_off:
+      fail<PeerDied>("rank {} of the group has died, or its link to rank {} is cut", rank, detail);
+    case Cause::damaged:
+      fail<Corrupt>("a message from rank {} of the group to rank {} was damaged", rank, detail);
     case Cause::kernel:
       if (rank < size_) throw_fault(seat(rank), rank, detail);
       [[fallthrough]];

@@ -37,7 +37,7 @@ os::Descriptors hand_over(Call& call, int giver, std::span<const int> takers,
   call.step();
   std::deque<os::SharedDescriptor> received;
   for (const int taker : takers) {
-    if (taker == giver) continue;
+    if (taker == giver || team.hosts().of(taker) != team.hosts().of(giver)) continue;
     if (call.rank() == giver) {
       call.wait_until([&] { return os::send_some(kit.outbox->get(), "d", descriptors) != 0; });
     } else if (call.rank() == taker) {
@@ -63,7 +63,7 @@ void share_descriptors(Call& call, const os::Descriptors& own,
   std::exception_ptr failure;
   for (const int giver : everyone) {
     os::Descriptors descriptors = hand_over(call, giver, everyone, own);
-    if (giver == call.rank() || failure) continue;
+    if (giver == call.rank() || failure || !call.team().is_local(giver)) continue;
     try {
       check_received(descriptors);
       take(giver, std::move(descriptors));
@@ -79,7 +79,8 @@ void share_descriptors(Call& call, const os::Descriptors& own,
 std::vector<Copy> share_memory(Call& call, const Loan& own) {
   const std::vector<Offer> offers = call.gather(own.offer);
   check_offers(call, offers);
-  std::vector<Copy> copies(offers.size(), {own.memory, own.offer.address});
+  std::vector<Copy> copies(offers.size());
+  copies.data()[call.rank()] = {own.memory, own.offer.address};
   share_descriptors(call, own.files, [&](int rank, const os::Descriptors& files) {
     const Offer& offer = offers.data()[rank];
     copies.data()[rank] = {offer.borrow(*own.backend, files), offer.address};

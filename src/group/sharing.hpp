@@ -10,8 +10,8 @@
 
 namespace tensorbus::group {
 
-/// Two steps, in which one rank gives up to 253 descriptors to some others. Each of those gets them
-/// as the result, with a null one for any that its process had no room for.
+/// Two steps, in which one rank gives up to 253 descriptors to some others. Each on its host gets
+/// them as the result, with a null one for any that its process had no room for.
 [[nodiscard]] os::Descriptors hand_over(Call& call, int giver, std::span<const int> takers,
                                         const os::Descriptors& descriptors);
 
@@ -19,7 +19,7 @@ namespace tensorbus::group {
 void check_received(const os::Descriptors& descriptors);
 
 /// Every rank gives descriptors to every other, after an open(). `take` is called with each other
-/// rank's. If it throws anywhere, all ranks throw, and the group stays in order.
+/// rank's on this host. If it throws anywhere, all ranks throw, and the group stays in order.
 void share_descriptors(Call& call, const os::Descriptors& own,
                        const std::function<void(int rank, os::Descriptors)>& take);
 
@@ -29,8 +29,8 @@ struct Copy {
   std::uint64_t owners_address = 0;
 };
 
-/// Gives each rank's loan, mapped. It starts with an open(), and refuses loans that differ in
-/// length or share memory.
+/// Gives each rank's loan, mapped, or nothing for one on another host. It starts with an open(),
+/// and refuses loans that differ in length or share memory.
 [[nodiscard]] std::vector<Copy> share_memory(Call& call, const Loan& own);
 
 }  // namespace tensorbus::group

@@ -52,7 +52,10 @@ class Condition {
 
   /// The first index, from that one on, for which the comparison gives `wanted`, or else count().
   [[nodiscard]] std::int64_t find(bool wanted, std::int64_t index = 0) {
-    if (is_on_device()) download(buffer_, downloaded_);
+    if (is_on_device()) {
+      downloaded_.resize(static_cast<std::size_t>(buffer_.bytes));
+      read_out(buffer_, 0, {downloaded_.data(), buffer_.bytes});
+    }
     return with_word_type(value_.dtype, [&]<class T>(T) {
       while (index < count() && holds(at<T>(index), compare_, value_.as<T>()) != wanted) ++index;
       return index;

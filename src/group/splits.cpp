@@ -16,7 +16,7 @@ struct Choice {
   std::string arguments;
   std::optional<std::int64_t> color;
   std::int64_t key = 0;
-  /// For the team, if this rank turns out to be its first.
+  /// For the team if this rank turns out to be its first, and for the kit if it makes one.
   std::uint64_t id = os::random_id();
 
   static auto fields(auto& self) { return std::tie(self.arguments, self.color, self.key, self.id); }
@@ -40,17 +40,24 @@ Teams sort_into_teams(Call& call, const std::vector<Choice>& choices) {
   return teams;
 }
 
-/// The first rank of each team makes its kit, and hands that to the others.
+/// The first of a team's ranks on each host makes a kit, and hands that to the others.
+int maker_for(const Call& call, const std::vector<int>& team, int rank) {
+  const Hosts& hosts = call.team().hosts();
+  return *std::ranges::find(team, hosts.of(rank), [&](int other) { return hosts.of(other); });
+}
+
 os::Descriptors hand_out_kits(Call& call, const Teams& teams, const std::vector<int>* own) {
   os::Descriptors kit;
   call.reopen();
-  if (own != nullptr && own->front() == call.rank())
+  if (own != nullptr && maker_for(call, *own, call.rank()) == call.rank())
     kit = TeamKit::create(own->size()).descriptors();
   call.agree();
   for (const auto& [color, ranks] : teams) {
-    if (ranks.size() == 1) continue;
-    os::Descriptors received = hand_over(call, ranks.front(), ranks, kit);
-    if (!received.empty()) kit = std::move(received);
+    for (const int maker : ranks) {
+      if (ranks.size() == 1 || maker_for(call, ranks, maker) != maker) continue;
+      os::Descriptors received = hand_over(call, maker, ranks, kit);
+      if (!received.empty()) kit = std::move(received);
+    }
   }
   return kit;
 }
@@ -67,9 +74,10 @@ std::optional<Group> form_team(Call& call, const Choice& choice, const CallOptio
     check_received(kit);
     std::vector<int> members;
     for (const int rank : *own) members.push_back(call.team().world_rank(rank));
-    result = Team::handle(
-        os::make_unforked<Team>(call.team().shared_world(), std::move(members),
-                                TeamKit::from(choices.data()[own->front()].id, kit), false));
+    result = Team::handle(os::make_unforked<Team>(
+        call.team().shared_world(), std::move(members),
+        TeamKit::from(choices.data()[maker_for(call, *own, call.rank())].id, kit),
+        choices.data()[own->front()].id, false));
   }
   call.agree();
   return result;

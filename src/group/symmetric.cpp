@@ -59,6 +59,7 @@ struct Registration {
 
   Tensor buffer;
   Mapped mapped;
+  Exposures::Token exposure;
 };
 
 /// The buffer is its owner's to free once this returns, so no rank's device may still be using it.
@@ -73,7 +74,7 @@ void wait_for_users(Call& call, const View& buffer, const std::optional<Stream>&
 Found group::find_on_every_rank(const Team& team, const View& view) {
   Found found = team.world().regions().find(view);
   for (int rank = 0; found && rank < team.size(); ++rank) {
-    if (found->copies.data()[team.world_rank(rank)] == nullptr) return {};
+    if (!found->is_held_by(team.world_rank(rank))) return {};
   }
   return found;
 }
@@ -122,6 +123,7 @@ Tensor Group::register_buffer(const Tensor& buffer, const RegisterOptions& optio
       region->copies.data()[team_->world_rank(other)] =
           kept->mapped.copies.data()[other].memory.get();
     }
+    kept->exposure = expose(call, *region, loan.memory);
     regions.add(region);
     return view_of(region, own.view->geometry, own.view->layout);
   });

@@ -1,9 +1,12 @@
 #include "group/team.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "device/registry.hpp"
+#include "group/bridge.hpp"
 #include "group/device_side.hpp"
+#include "group/far_access.hpp"
 #include "os/socket.hpp"
 
 namespace tensorbus {
@@ -28,16 +31,26 @@ void Turn::fail_busy(const Team& team, const char* activity) {
       activity);
 }
 
+namespace {
+
+Hosts hosts_of(const World& world, std::vector<int> members) {
+  for (int& member : members) member = world.spread().host_of(member);
+  return Hosts(members);
+}
+
+}  // namespace
 }  // namespace group
 
 Team::Team(std::shared_ptr<group::World> world, std::vector<int> members, const group::TeamKit& kit,
-           bool whole)
+           std::uint64_t id, bool whole)
     : world_(std::move(world)),
       members_(std::move(members)),
-      id_(kit.block.id),
+      id_(id),
       size_(static_cast<int>(members_.size())),
       rank_(rank_of(world_->rank()).value()),
       whole_(whole),
+      hosts_(group::hosts_of(*world_, members_)),
+      spans_hosts_(hosts_.count() > 1),
       memory_(kit.block.map(group::team_bytes(members_.size()))),
       header_(reinterpret_cast<group::TeamHeader*>(memory_.get())),
       slots_(reinterpret_cast<group::Slot*>(header_ + 1)),
@@ -49,6 +62,10 @@ Team::Team(std::shared_ptr<group::World> world, std::vector<int> members, const 
   collectives_.sources.resize(members_.size());
   collectives_.destinations.resize(members_.size());
   header_->left.data()[rank_] = 0;  // another process may have had this rank, and given up joining
+  if (!spans_hosts_) return;
+  collectives_.shipments.resize(static_cast<std::size_t>(hosts_.count()));
+  exposure_ =
+      world_->exposures().add(id_, {&host_backend(), memory_, group::team_bytes(members_.size())});
 }
 
 Team::~Team() { leave(); }
@@ -57,6 +74,16 @@ std::optional<int> Team::rank_of(int world_rank) const noexcept {
   const auto at = std::ranges::find(members_, world_rank);
   if (at == members_.end()) return std::nullopt;
   return static_cast<int>(at - members_.begin());
+}
+
+void Team::mirror(int rank, group::Stretch part, group::Stretch seal) const noexcept {
+  group::Head head{.object = id_, .offset = part.bytes > 0 ? part.data - memory_.get() : 0};
+  if (seal.bytes > 0) {
+    head.seal = {seal.data - memory_.get(), seal.bytes};
+    std::memcpy(head.seal.contents.data(), seal.data, static_cast<std::size_t>(seal.bytes));
+  }
+  world_->bridge()->mirror(world_rank(rank), head,
+                           {part.data, static_cast<std::size_t>(part.bytes)}, memory_);
 }
 
 group::TeamKit Team::kit() {
@@ -90,6 +117,9 @@ void Team::check_open() const {
 
 void Team::finish_queued(Duration timeout) {
   check();
+  if (spans_hosts_ && !group::finish_far_puts(*this, timeout)) {
+    fail<Timeout>("the time ran out before its puts to other hosts had ended");
+  }
   if (world_->attachment() == nullptr) return;
   world_->attachment()->finish(timeout);
   check();
@@ -120,6 +150,8 @@ void Team::leave() {
   if (side != nullptr) side->attachment.finish_or_fail();
   header_->left.data()[rank_].store(1, std::memory_order_release);  // Release: "left"
   bell().ring();
+  if (spans_hosts_ && world_->bridge() != nullptr && !world_->has_left())
+    tell_other_hosts_of_leaving();
   world_->regions().end_team(id_);
   // If another thread is in a call, these go with the last handle.
   if (collectives_.busy.exchange(true)) return;
@@ -127,6 +159,17 @@ void Team::leave() {
   collectives_.resharding.reset();
   // A kernel may yet be launched with this team's handle.
   if (side != nullptr) side->collectives = {.kernel_sync = side->collectives.kernel_sync};
+}
+
+// A rank that hears of it first must not find that a neighbour's message is still on its way.
+void Team::tell_other_hosts_of_leaving() const {
+  std::vector<int> far;
+  std::ranges::copy_if(members_, std::back_inserter(far),
+                       [&](int member) { return !world_->is_local(member); });
+  world_->bridge()->flush(far);
+  for (const int member : far) {
+    mirror(*rank_of(member), {}, {reinterpret_cast<std::byte*>(&header_->left.data()[rank_]), 1});
+  }
 }
 
 void Team::fail_rank(int rank, const char* role) const {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "group/hosts.hpp"
 #include "group/world.hpp"
 
 namespace tensorbus {
@@ -27,6 +28,12 @@ struct TeamKit {
   [[nodiscard]] static TeamKit create(std::size_t size);
   [[nodiscard]] static TeamKit from(std::uint64_t id, std::span<const os::SharedDescriptor> files);
   [[nodiscard]] os::Descriptors descriptors() const { return {block.file, inbox, outbox}; }
+};
+
+/// Bytes in the host's memory.
+struct Stretch {
+  std::byte* data = nullptr;
+  std::int64_t bytes = 0;
 };
 
 /// Keeps two threads of a rank from using one thing at once.
@@ -66,6 +73,8 @@ class Team : Immovable {
     /// Room for a reduction's operands.
     std::vector<const std::byte*> sources;
     std::vector<std::byte*> destinations;
+    /// By host, what is to go with this rank's next post.
+    std::vector<group::Stretch> shipments;
   };
 
   /// This rank's side of its two pipes with another.
@@ -76,9 +85,10 @@ class Team : Immovable {
     std::int64_t known_read = 0;
   };
 
-  /// The members are ranks of the world. Leaving the whole team leaves the world.
+  /// The members are ranks of the world. Leaving the whole team leaves the world. The kit is this
+  /// host's, and the id is the same on all.
   Team(std::shared_ptr<group::World> world, std::vector<int> members, const group::TeamKit& kit,
-       bool whole);
+       std::uint64_t id, bool whole);
   ~Team();
 
   [[nodiscard]] static Team& of(const Group& group) noexcept { return *group.team_; }
@@ -99,6 +109,15 @@ class Team : Immovable {
   [[nodiscard]] int after(int places) const noexcept {
     return rank_ + places < size_ ? rank_ + places : rank_ + places - size_;
   }
+
+  [[nodiscard]] const group::Hosts& hosts() const noexcept { return hosts_; }
+  [[nodiscard]] bool spans_hosts() const noexcept { return spans_hosts_; }
+  [[nodiscard]] bool is_local(int rank) const noexcept {
+    return !spans_hosts_ || hosts_.of(rank) == hosts_.of(rank_);
+  }
+  /// Copies parts of the team's memory to the host of a rank that is elsewhere: first the one, and
+  /// then the seal, which is a byte or starts with a word.
+  void mirror(int rank, group::Stretch part, group::Stretch seal = {}) const noexcept;
 
   [[nodiscard]] sync::Bell& bell() const noexcept { return header_->bell; }
   [[nodiscard]] group::Slot& slot(int rank, std::uint64_t step) const noexcept {
@@ -132,7 +151,8 @@ class Team : Immovable {
     world_->check();
     if (closed_.load(std::memory_order_relaxed)) check_open();
   }
-  /// Also waits for the device work that this rank has queued in the group.
+  /// Also waits for the device work that this rank has queued in the group, and for its puts to
+  /// other hosts.
   void finish_queued(Duration timeout = forever);
   /// As check(), and also looks for deaths.
   void check_everyone();
@@ -149,6 +169,7 @@ class Team : Immovable {
  private:
   [[noreturn]] void fail_rank(int rank, const char* role) const;
   void leave();
+  void tell_other_hosts_of_leaving() const;
 
   std::shared_ptr<group::World> world_;
   std::vector<int> members_;
@@ -156,12 +177,15 @@ class Team : Immovable {
   int size_;
   int rank_;
   bool whole_;
+  group::Hosts hosts_;
+  bool spans_hosts_;
   std::atomic<bool> closed_{false};
   group::Memory memory_;
   group::TeamHeader* header_;
   group::Slot* slots_;
   group::Tray* trays_;
   group::Pipe* pipes_;
+  group::Exposures::Token exposure_;
   Collectives collectives_;
   std::vector<Link> links_;
   /// Guards the next two.

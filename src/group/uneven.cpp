@@ -15,8 +15,7 @@ struct Listed : Routes {
 };
 
 /// Checks the counts of a buffer's blocks, and posts them as the note's row of that number.
-void post_counts(const Call& call, int row, Counts counts, const Buffer& buffer,
-                 const Buffer& other) {
+void post_counts(Call& call, int row, Counts counts, const Buffer& buffer, const Buffer& other) {
   if (std::ssize(counts) != call.size()) {
     fail<InvalidArgument>("the {} has {} counts, and needs one for each of {} ranks", buffer.role,
                           counts.size(), call.size());
@@ -28,8 +27,10 @@ void post_counts(const Call& call, int row, Counts counts, const Buffer& buffer,
   }
   buffer.expect(total, other);
   for (const std::int64_t count : counts) static_cast<void>(buffer.bytes_of(count));
-  std::memcpy(call.note() + Locations::note_bytes + row * std::ssize(std::as_bytes(counts)),
-              counts.data(), counts.size_bytes());
+  const std::int64_t bytes = std::ssize(std::as_bytes(counts));
+  std::byte* place = call.note() + Locations::note_bytes + row * bytes;
+  std::memcpy(place, counts.data(), counts.size_bytes());
+  call.ship_to_all({place, bytes});
 }
 
 Counts counts_of(const Call& call, int rank, int row) {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <thread>
 
+#include "group/bridge.hpp"
+
 namespace tensorbus::group {
 namespace {
 
@@ -53,11 +55,11 @@ bool Waiter::wait_long(sync::Bell& bell, const std::function<bool()>& ready,
   World& world = team_.world();
   if (!deadline_) deadline_ = Deadline::after(timeout_);
   const auto spin = [&] { return sync::spin(std::min(spin_time, timeout_), std::cref(ready)); };
-  if (!world.is_crowded() && spin()) return true;
+  if (team_.spans_hosts() ? drive_bridge(ready) : !world.is_crowded() && spin()) return true;
   Stall stall(world.seat(world.rank()));
   const Clock::time_point start = Clock::now();
   for (Clock::time_point now = start, checked = start;; now = Clock::now()) {
-    const bool sleeps = now - start >= waking_time;
+    const bool sleeps = now - start >= waking_time || team_.spans_hosts();
     if (sleeps) bell.arm();
     // What a rank did before it went still counts, so the look comes after the search.
     const Failure failure = find_failure(deserter);
@@ -81,6 +83,19 @@ bool Waiter::wait_long(sync::Bell& bell, const std::function<bool()>& ready,
   }
 }
 
+// Ranks on other hosts may share this machine's cores all the same, as containers do.
+bool Waiter::drive_bridge(const std::function<bool()>& ready) const {
+  Bridge& bridge = *team_.world().bridge();
+  const Deadline latest = std::min(*deadline_, Deadline::after(10 * waking_time));
+  for (Deadline idle = Deadline::after(waking_time); !std::min(idle, latest).expired();) {
+    const bool moved = bridge.drive();
+    if (ready()) return true;
+    moved ? void(idle = Deadline::after(waking_time)) : std::this_thread::yield();
+  }
+  bridge.hand_back();
+  return false;
+}
+
 Failure Waiter::find_failure(const Deserter& deserter) const {
   // A rank that leaves because of a failure has recorded that first.
   const std::optional<int> rank = deserter();
@@ -96,7 +111,7 @@ bool Standstill::is_certain() {
   std::vector<std::uint64_t> stalls;
   for (int rank = 0; rank < world_.size(); ++rank) {
     if (rank == world_.rank() || world_.life_of(rank) == sync::Life::closed) continue;
-    if (signals_ != nullptr && signals_->copies.data()[rank] == nullptr) continue;
+    if (signals_ != nullptr && !signals_->is_held_by(rank)) continue;
     stalls.push_back(world_.seat(rank).stall);
   }
   const auto same_wait = [](auto now, auto before) {

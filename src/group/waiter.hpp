@@ -21,7 +21,8 @@ class Waiter {
   /// `ready` has been true it is not called again.
   template <class Ready, class Find>
   [[nodiscard]] bool wait(sync::Bell& bell, Ready ready, Find deserter) {
-    for (int looks = team_.world().is_crowded() ? 1 : looks_in_a_burst; looks > 0; --looks) {
+    for (int looks = team_.world().is_crowded() || team_.spans_hosts() ? 1 : looks_in_a_burst;
+         looks > 0; --looks) {
       if (ready()) return true;
       sync::relax();
     }
@@ -33,6 +34,7 @@ class Waiter {
 
   [[nodiscard]] bool wait_long(sync::Bell& bell, const std::function<bool()>& ready,
                                const Deserter& deserter);
+  [[nodiscard]] bool drive_bridge(const std::function<bool()>& ready) const;
   [[nodiscard]] Failure find_failure(const Deserter& deserter) const;
 
   Team& team_;

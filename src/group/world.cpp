@@ -4,12 +4,14 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <set>
 
 #include "base/error.hpp"
 #include "group/attachment.hpp"
+#include "group/bridge.hpp"
 
 namespace tensorbus::group {
 namespace {
@@ -37,13 +39,24 @@ void note_cores(Seat& seat) noexcept {
 
 }  // namespace
 
-World::World(std::string name, const Block& block, int rank, int size, os::Descriptor claim)
-    : Roster(block, rank, size), name_(std::move(name)), claim_(std::move(claim)) {
+World::World(std::string name, const Block& block, int rank, int size, os::Descriptor claim,
+             Spread spread)
+    : Roster(block, rank, size),
+      name_(std::move(name)),
+      claim_(std::move(claim)),
+      spread_(std::move(spread)) {
   Seat& own = seat(rank);
   note_cores(own);
   own.life.closed = 0;  // another process may have had this rank, and given up
   own.lost = false;
   pulse_.emplace(own.life);
+  // The host of the meeting is the first to take a seat.
+  const auto is_taken = [](const Seat& other) { return other.taken != 0; };
+  if (std::ranges::none_of(std::span(&seat(0), static_cast<std::size_t>(size)), is_taken)) {
+    for (int other = 0; other < size; ++other) {
+      if (!is_local(other)) seat(other).life.stand_in(true);
+    }
+  }
   own.taken.store(1, std::memory_order_release);  // Release: "taken"
   const os::ProcessLock lock;
   open_worlds().insert(this);
@@ -61,19 +74,24 @@ void World::start(os::Descriptor claim) noexcept {
     claim_ = std::move(claim);
   }
   decltype(Seat::cores) all{};
+  int ranks = 0;
   for (const Seat& other : std::span(&seat(0), static_cast<std::size_t>(size()))) {
     if (other.taken.load(std::memory_order_acquire) == 0) continue;  // Acquire: "taken"
+    ++ranks;
     for (std::size_t word = 0; word < all.size(); ++word) all[word] |= other.cores[word];
   }
   int cores = 0;
   for (const std::uint64_t word : all) cores += std::popcount(word);
-  crowded_ = cores < size();
+  crowded_ = cores < ranks;
 }
+
+void World::set_bridge(std::unique_ptr<Bridge> bridge) noexcept { bridge_ = std::move(bridge); }
 
 void World::leave() noexcept {
   if (!is_this_process() || left_.exchange(true)) return;
   if (attachment() != nullptr) attachment()->finish_or_fail();
   release_name();
+  if (bridge_) bridge_->leave();
   vacate();
   pulse_.reset();
   regions_.end_all();
@@ -86,6 +104,7 @@ void World::record(Cause cause, int rank, int detail) noexcept {
     seat(rank).lost = true;
   }
   keep_first(failure_of(cause, rank, detail));
+  if (bridge_) bridge_->tell_of_failure();
 }
 
 void World::raise(Failure failure) {

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "group/exposures.hpp"
 #include "group/regions.hpp"
 #include "group/roster.hpp"
 #include "os/fork.hpp"
@@ -15,12 +16,28 @@
 namespace tensorbus::group {
 
 class Attachment;
+class Bridge;
+
+/// What the ranks of a group learn before they meet, if they may be on several hosts.
+struct Spread {
+  /// The id of the whole group's team.
+  std::uint64_t team = 0;
+  /// By rank. Empty if they were known to share a bus.
+  std::vector<int> hosts{};
+  /// Where the others reach this host.
+  std::string address{};
+
+  [[nodiscard]] int host_of(int rank) const noexcept {
+    return hosts.empty() ? 0 : hosts.data()[rank];
+  }
+};
 
 /// One rank's membership of a whole group, which its teams share.
 class World : public Roster, Immovable {
  public:
   /// Takes the rank's seat. The claim is held while this rank thinks the group whole.
-  World(std::string name, const Block& block, int rank, int size, os::Descriptor claim);
+  World(std::string name, const Block& block, int rank, int size, os::Descriptor claim,
+        Spread spread);
   ~World();
 
   /// Called once all the seats are taken. The claim serves if the first was not had.
@@ -33,6 +50,15 @@ class World : public Roster, Immovable {
   /// There are more ranks than cores, so spinning only keeps another rank from running.
   [[nodiscard]] bool is_crowded() const noexcept { return crowded_; }
   [[nodiscard]] Regions& regions() noexcept { return regions_; }
+
+  [[nodiscard]] const Spread& spread() const noexcept { return spread_; }
+  [[nodiscard]] bool is_local(int other) const noexcept {
+    return spread_.host_of(other) == spread_.host_of(rank());
+  }
+  /// Null unless some ranks are on other hosts. It is set before the group is first used.
+  [[nodiscard]] Bridge* bridge() const noexcept { return bridge_.get(); }
+  void set_bridge(std::unique_ptr<Bridge> bridge) noexcept;
+  [[nodiscard]] Exposures& exposures() const noexcept { return *exposures_; }
 
   /// Binds this rank to its accelerator. Throws if it has another.
   [[nodiscard]] Attachment& attach(Backend& backend);
@@ -75,6 +101,9 @@ class World : public Roster, Immovable {
   std::atomic<Attachment*> attachment_{nullptr};
   Regions regions_;
   std::optional<sync::Pulse> pulse_;
+  Spread spread_;
+  std::shared_ptr<Exposures> exposures_ = std::make_shared<Exposures>();
+  std::unique_ptr<Bridge> bridge_;
 };
 
 }  // namespace tensorbus::group

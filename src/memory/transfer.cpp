@@ -17,14 +17,6 @@ std::optional<std::uint32_t> format_of(DType dtype) noexcept {
   return std::nullopt;
 }
 
-Conversion conversion_between(DType to, DType from) {
-  const auto to_format = format_of(to);
-  const auto from_format = format_of(from);
-  if (to_format && from_format) return {*to_format, *from_format};
-  fail<Unsupported>("cannot cast {} to {}; only float32, float16 and bfloat16 convert", from.name(),
-                    to.name());
-}
-
 constexpr std::int64_t width_of(std::uint32_t format) {
   return format == TB_FORMAT_FLOAT32 ? 4 : 2;
 }
@@ -85,7 +77,7 @@ void advance(Transfer& transfer, const Axis& axis, std::int64_t index) {
 Transfer unmerged(const Location& destination, const Geometry& to, const Location& source,
                   const Geometry& from) {
   Transfer transfer{destination, source};
-  if (to.dtype != from.dtype) transfer.conversion = conversion_between(to.dtype, from.dtype);
+  if (to.dtype != from.dtype) transfer.conversion = Conversion::between(to.dtype, from.dtype);
   if (to.size() == 0) return transfer;
   const std::int64_t scale = transfer.conversion ? 8 : 1;
   transfer.run = transfer.conversion ? 1 : to.dtype.element_bits();
@@ -112,6 +104,14 @@ Transfer simplified(Transfer transfer, DType dtype) {
 }
 
 }  // namespace
+
+Conversion Conversion::between(DType to, DType from) {
+  const auto to_format = format_of(to);
+  const auto from_format = format_of(from);
+  if (to_format && from_format) return {*to_format, *from_format};
+  fail<Unsupported>("cannot cast {} to {}; only float32, float16 and bfloat16 convert", from.name(),
+                    to.name());
+}
 
 Transfer Transfer::between(Place destination, const Geometry& to, Place source,
                            const Geometry& from) {

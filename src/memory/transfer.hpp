@@ -16,6 +16,9 @@ namespace tensorbus {
 struct Conversion {
   std::uint32_t to = 0;
   std::uint32_t from = 0;
+
+  /// Throws Unsupported unless both are among float32, float16 and bfloat16.
+  [[nodiscard]] static Conversion between(DType to, DType from);
 };
 
 /// One strided copy: for each index of the axes, a run of units that is contiguous on both sides.

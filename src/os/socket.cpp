@@ -38,7 +38,7 @@ std::size_t transferred(ssize_t count, std::string_view action) {
   if (count > 0) return static_cast<std::size_t>(count);
   if (count == 0 || errno == EPIPE || errno == ECONNRESET) fail<PeerDied>("the connection ended");
   if (errno == ETIMEDOUT || errno == EHOSTUNREACH || errno == ENETUNREACH)
-    fail<PeerDied>("the link is cut");
+    fail<PeerDied>("{}", link_is_cut);
   if (errno != EAGAIN && errno != EINTR) fail_system(action);
   return 0;
 }

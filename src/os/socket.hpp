@@ -18,6 +18,9 @@ namespace tensorbus::os {
 /// Linux carries at most this many in one message.
 inline constexpr std::size_t descriptors_per_send = 253;
 
+/// What PeerDied says of a TCP connection that was not closed, but is no longer answered.
+inline constexpr std::string_view link_is_cut = "the link is cut";
+
 [[nodiscard]] Descriptor listen_at(const std::filesystem::path& path);
 /// Closed if nobody is waiting.
 [[nodiscard]] Descriptor accept_from(int listener);

@@ -28,7 +28,7 @@ struct Kept {
 struct Memory {
   /// The last used comes first.
   std::list<Kept> schedules;
-  Scratch scratch;
+  std::optional<Scratch> scratch;
   ResultMemory results;
 };
 
@@ -136,8 +136,8 @@ std::vector<std::optional<Tensor>> exchange(Call& call, Items items,
   std::optional<Borrower> borrower(std::in_place, call.team(), std::move(offers));
   Schedule& schedule = schedule_for(call, items, options, *borrower);
   Memory& memory = memory_of(call.team());
-  Scratch& scratch = memory.scratch;
-  if (schedule.relay.rounds() > 0 && scratch.empty()) scratch = make_scratch(call);
+  std::optional<Scratch>& scratch = memory.scratch;
+  if (schedule.relay.rounds() > 0 && !scratch) scratch.emplace(call);
   pass_descriptors(call, schedule, lender, *borrower);
   std::vector<std::optional<Tensor>> results = allocate_results(items, schedule, memory.results);
   std::vector<std::byte*> bases = bases_of(call, items, results);
@@ -148,7 +148,7 @@ std::vector<std::optional<Tensor>> exchange(Call& call, Items items,
 
   const RunOptions run{options.stream, threads_of(call.team())};
   schedule.direct.run(bases, run);
-  schedule.relay.run(call, scratch, bases, run);
+  if (scratch) schedule.relay.run(call, *scratch, bases, run);
   // An owner may not free memory that another process has opened by its handle.
   borrower.reset();
   call.release();

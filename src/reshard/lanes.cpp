@@ -18,13 +18,13 @@ struct Load {
 }  // namespace
 
 Lanes::Lanes(const std::vector<std::vector<Order>>& orders, std::span<const DType> dtypes) {
-  for (const std::vector<Order>& own : orders) book(own, dtypes);
+  for (int rank = 0; rank < std::ssize(orders); ++rank) book(rank, orders.data()[rank], dtypes);
   count_rounds();
   place_lanes();
 }
 
 // A parcel joins a lane of the first rank that orders it.
-void Lanes::book(const std::vector<Order>& orders, std::span<const DType> dtypes) {
+void Lanes::book(int reader, const std::vector<Order>& orders, std::span<const DType> dtypes) {
   std::map<std::vector<int>, std::size_t> lane_from;
   for (const auto& [parcel, senders] : orders) {
     if (parcel.item >= dtypes.size()) fail<Corrupt>("a rank asked for a tensor that none has");
@@ -39,6 +39,7 @@ void Lanes::book(const std::vector<Order>& orders, std::span<const DType> dtypes
       lane.bytes = checked_add(lane.bytes, round_up(packed.nbytes(), cache_line));
       lane.overhang = std::max(lane.overhang, round_up(packed.dtype.element_bits(), cache_line));
     }
+    booking.readers.insert(reader);
     booking.senders.insert(senders.begin(), senders.end());
     for (const int sender : senders) lanes[booking.lane].offsets[sender] = 0;
   }

@@ -53,6 +53,7 @@ struct Booking {
   /// Within the lane's bytes.
   std::int64_t position = 0;
   std::set<int> senders{};
+  std::set<int> readers{};
 };
 
 /// Each lane's width is in proportion to its bytes, so every rank has even work in every round.
@@ -65,7 +66,7 @@ struct Lanes {
   std::int64_t rounds = 0;
 
  private:
-  void book(const std::vector<Order>& orders, std::span<const DType> dtypes);
+  void book(int reader, const std::vector<Order>& orders, std::span<const DType> dtypes);
   void count_rounds();
   void place_lanes();
 };

@@ -36,8 +36,8 @@ Lender::Lender(Team& team, Items items) {
 
 Address Lender::expose(Team& team, const Item& item) {
   const View* view = item.source_view();
-  // With an unchanged layout, each rank reads only its own.
-  if (view == nullptr || view->geometry.size() == 0 || item.keeps_layout()) {
+  // With an unchanged layout, each rank reads only its own. Across hosts, all is staged.
+  if (view == nullptr || view->geometry.size() == 0 || item.keeps_layout() || team.spans_hosts()) {
     return {};
   }
   if (view->storage->backend->is_host()) {

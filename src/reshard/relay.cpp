@@ -4,7 +4,6 @@
 
 #include "base/checked.hpp"
 #include "device/registry.hpp"
-#include "memory/segment.hpp"
 
 namespace tensorbus::resharding {
 
@@ -14,13 +13,17 @@ class Relay::Sweep {
  public:
   Sweep(std::span<const Leg> legs, int ranks) noexcept : waiting_(legs), ranks_(ranks) {}
 
-  [[nodiscard]] CopyProgram program_for(std::int64_t round) {
+  /// If there is a shipper, it is told what the program stages.
+  [[nodiscard]] CopyProgram program_for(std::int64_t round, Shipper* shipper = nullptr) {
     for (; !waiting_.empty() && waiting_[0].first_round() == round;
          waiting_ = waiting_.subspan(1)) {
       running_.push_back(waiting_.data());
     }
     CopyProgram program;
-    for (const Leg* leg : running_) add(program, *leg, round);
+    for (const Leg* leg : running_) {
+      add(program, *leg, round);
+      if (shipper != nullptr) note_staged(*shipper, *leg, round);
+    }
     std::erase_if(running_, [&](const Leg* leg) {
       return elements_before(*leg, round + 1) == leg->move.regions[0].geometry.size();
     });
@@ -33,6 +36,15 @@ class Relay::Sweep {
     const Geometry& source = leg.move.regions[1].geometry;
     const std::int64_t bytes = std::max<std::int64_t>(round * leg.width - leg.position, 0);
     return std::min(divide_up(bytes, source.dtype.element_bits()) * 8, source.size());
+  }
+
+  static void note_staged(Shipper& shipper, const Leg& leg, std::int64_t round) {
+    const Region& staged = leg.move.regions[0];
+    const auto offset_of = [&](std::int64_t later) {
+      const std::int64_t bits = elements_before(leg, later) * staged.geometry.dtype.element_bits();
+      return staged.start.offset - round * leg.width + divide_up(bits, 8);
+    };
+    shipper.add(leg.readers, offset_of(round), offset_of(round + 1));
   }
 
   void add(CopyProgram& program, const Leg& leg, std::int64_t round) const {
@@ -50,13 +62,6 @@ class Relay::Sweep {
   int ranks_;
 };
 
-Scratch make_scratch(group::Call& call) {
-  const auto own = Segment::allocate(host_backend(), 2 * round_bytes);
-  Scratch scratch = share_memory(call, group::Loan::of_segment(own->address(), 2 * round_bytes));
-  call.reopen();
-  return scratch;
-}
-
 Region Relay::staged(const Lane& lane, const Booking& booking, int sender, Geometry packed) {
   const auto base = static_cast<std::uint32_t>(sender);
   return {{&host_backend(), base, lane.offsets.at(sender) + booking.position}, std::move(packed)};
@@ -65,7 +70,7 @@ Region Relay::staged(const Lane& lane, const Booking& booking, int sender, Geome
 void Relay::send(Move move, const Lane& lane, const Booking& booking) {
   move.check();
   move.simplify();
-  outgoing_.push_back({std::move(move), booking.position, lane.width});
+  outgoing_.push_back({std::move(move), booking.position, lane.width, booking.readers});
 }
 
 void Relay::receive(Move move, const Lane& lane, const Booking& booking) {
@@ -89,10 +94,10 @@ void Relay::run(group::Call& call, const Scratch& scratch, std::span<std::byte*>
   Sweep outgoing(outgoing_, ranks_);
   Sweep incoming(incoming_, ranks_);
   for (std::int64_t round = 0; round < rounds_; ++round) {
-    for (std::size_t rank = 0; rank < scratch.size(); ++rank) {
-      bases[rank] = scratch[rank].memory.get() + round % 2 * round_bytes;
-    }
-    outgoing.program_for(round).run(bases, options);
+    for (int rank = 0; rank < ranks_; ++rank) bases.data()[rank] = scratch.of(rank, round);
+    Shipper shipper(call.team(), scratch, round);
+    outgoing.program_for(round, call.team().spans_hosts() ? &shipper : nullptr).run(bases, options);
+    shipper.send();
     call.step();
     incoming.program_for(round).run(bases, options);
   }

@@ -5,17 +5,11 @@
 #include <span>
 #include <vector>
 
-#include "group/sharing.hpp"
 #include "reshard/lanes.hpp"
 #include "reshard/move.hpp"
+#include "reshard/scratch.hpp"
 
 namespace tensorbus::resharding {
-
-/// Each rank's scratch memory. It has two halves, so that a round takes only one step.
-using Scratch = std::vector<group::Copy>;
-
-/// A collective, which starts and ends with a reopen().
-[[nodiscard]] Scratch make_scratch(group::Call& call);
 
 /// One rank's part in passing parcels through scratch memory. The first bases of a run are the
 /// ranks' scratch memory, in order.
@@ -45,6 +39,8 @@ class Relay {
     Move move;
     std::int64_t position;
     std::int64_t width;
+    /// Of an outgoing one.
+    std::set<int> readers{};
 
     [[nodiscard]] std::int64_t first_round() const noexcept { return position / width; }
   };

@@ -26,6 +26,10 @@ struct LivenessPage {
   void hold() noexcept;
   void release() noexcept;
   void close() noexcept { closed.store(1, std::memory_order_release); }
+  /// For an owner on another host, whose life and death others record.
+  void stand_in(bool is_alive) noexcept {
+    __atomic_store_n(&held.__data.__lock, is_alive ? 1 : 0, __ATOMIC_RELEASE);
+  }
 
   [[nodiscard]] Life state() const noexcept;
   [[nodiscard]] const std::uint32_t& word() const noexcept;

@@ -26,10 +26,21 @@ void on_threads(int count, const std::function<void(int)>& body) {
   }
 }
 
+bool is_on_two_hosts() { return std::getenv("TENSORBUS_TEST_TWO_HOSTS") != nullptr; }
+
 void on_ranks(int size, const std::function<void(const tb::Group&)>& body) {
   const PrivateBus bus;
+  std::optional<PrivateBus> other_bus;
+  std::optional<tb::UniqueId> id;
+  if (is_on_two_hosts()) {
+    other_bus.emplace();
+    id = tb::unique_id({"127.0.0.1"});
+  }
   on_threads(size, [&](int rank) {
-    const tb::Group group = bus.join("ranks", rank, size);
+    // Six ranks take turns, so that no host's are consecutive.
+    const bool is_second = size == 6 ? rank % 2 == 1 : rank >= size / 2;
+    const tb::Group group =
+        id ? (is_second ? *other_bus : bus).join(*id, rank, size) : bus.join("ranks", rank, size);
     try {
       body(group);
     } catch (...) {

@@ -14,6 +14,9 @@ namespace test {
 /// the test.
 void on_threads(int count, const std::function<void(int number)>& body);
 
+/// Whether on_ranks() spreads its ranks over two buses, which are linked through loopback.
+[[nodiscard]] bool is_on_two_hosts();
+
 /// Runs the body on each rank of a new group, which a rank leaves when its body ends. An exception
 /// also aborts the group, so that no rank is left waiting.
 void on_ranks(int size, const std::function<void(const tb::Group& group)>& body);

@@ -11,6 +11,7 @@
 #define PES shmem_n_pes()
 #define NEXT ((ME + 1) % PES)
 #define PREVIOUS ((ME + PES - 1) % PES)
+#define IS_LOCAL(pe) (shmem_team_translate_pe(SHMEM_TEAM_WORLD, pe, SHMEM_TEAM_SHARED) >= 0)
 #define MOST_PES 8
 
 static inline void check_failed(const char* file, int line, const char* condition) {

@@ -74,7 +74,7 @@ static void use_team(int start, int stride, int size) {
   CHECK(shmem_team_my_pe(set.team) == set.own);
   if (set.own < 0) return;
   CHECK(shmem_team_n_pes(set.team) == size);
-  CHECK(shmem_team_translate_pe(set.team, 0, SHMEM_TEAM_SHARED) == start);
+  CHECK(shmem_team_translate_pe(set.team, 0, SHMEM_TEAM_WORLD) == start);
   move_data(set, 1);
   if (stride > 0) {
     move_data(set, 0);
@@ -86,7 +86,8 @@ static void use_team(int start, int stride, int size) {
   CHECK(shmem_ctx_get_team(context, &its_team) == 0 && its_team == set.team);
   refill(set);
   CHECK(shmem_g(context, source + 1, size - 1) == value(set, size - 1, 1));
-  CHECK(*(long*)shmem_team_ptr(set.team, source + 2, 0) == value(set, 0, 2));
+  const long* direct = shmem_team_ptr(set.team, source + 2, 0);
+  CHECK(IS_LOCAL(start) ? *direct == value(set, 0, 2) : direct == NULL);
   shmem_team_sync(set.team);
   shmem_team_destroy(set.team);
 }
@@ -171,7 +172,7 @@ int main(void) {
   split_in_two_dimensions();
   refuse_what_the_standard_lets_fail();
   CHECK(shmem_long_sum_reduce(SHMEM_TEAM_WORLD, NULL, NULL, 0) == 0);
-  CHECK(shmem_broadcastmem(SHMEM_TEAM_SHARED, NULL, NULL, 0, 1) == 0);
+  CHECK(shmem_broadcastmem(SHMEM_TEAM_SHARED, NULL, NULL, 0, 0) == 0);
   shmem_finalize();
   return 0;
 }

@@ -21,7 +21,8 @@ static void reach_variables(void) {
   shmem_p(large + LARGE - 1, (char)(ME + 1), NEXT);
   shmem_barrier_all();
   CHECK(large[LARGE - 1] == PREVIOUS + 1 && shmem_ptr(large, ME) == large);
-  CHECK(*(char*)shmem_ptr(large + LARGE - 1, NEXT) == ME + 1);
+  const char* direct = shmem_ptr(large + LARGE - 1, NEXT);
+  CHECK(IS_LOCAL(NEXT) ? *direct == ME + 1 : direct == NULL);
   int on_the_stack = 0;
   CHECK(shmem_ptr(&on_the_stack, NEXT) == NULL && !shmem_addr_accessible(&on_the_stack, NEXT));
   CHECK(shmem_addr_accessible(large, NEXT) && !shmem_addr_accessible(large, PES));

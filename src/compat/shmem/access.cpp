@@ -4,27 +4,38 @@
 #include <cstring>
 
 #include "base/error.hpp"
+#include "compat/shmem/far.hpp"
 #include "compat/shmem/job.hpp"
 
 namespace tensorbus::shmem {
 namespace {
 
-/// The PE's copy of a range. Null if the range is empty, when its address may be anything.
-std::byte* reach(const Target& target, const void* address, std::size_t bytes, Use use,
-                 const char* role) {
+/// The PE's copy of a range.
+struct Copy {
+  const Group& world;
+  int pe;
+  /// Null if the PE is on another host.
+  std::byte* address;
+};
+
+/// The address of an empty range may be anything.
+Copy reach(const Target& target, const void* address, std::size_t bytes, Use use,
+           const char* role) {
+  static std::byte nothing;
   Job& job = Job::get();
   const int pe = job.teams().find(target.context).in_world(target.pe);
-  return bytes == 0 ? nullptr : job.blocks().find(address, bytes, use, role).on(pe, address);
+  return {job.world(), pe,
+          bytes == 0 ? &nothing : job.blocks().find(address, bytes, use, role).on(pe, address)};
 }
 
 template <class Word>
-std::atomic_ref<Word> reach_word(const Target& target, const void* address, Use use) {
-  std::byte* word = reach(target, address, sizeof(Word), use, "the variable");
-  if (reinterpret_cast<std::uintptr_t>(word) % sizeof(Word) != 0) {
+Copy reach_word(const Target& target, const void* address, Use use) {
+  const Copy copy = reach(target, address, sizeof(Word), use, "the variable");
+  if (reinterpret_cast<std::uintptr_t>(copy.address ? copy.address : address) % sizeof(Word) != 0) {
     fail<InvalidArgument>("the variable at {} is not aligned to its {} bytes", address,
                           sizeof(Word));
   }
-  return std::atomic_ref(*reinterpret_cast<Word*>(word));
+  return copy;
 }
 
 template <class Word>
@@ -54,28 +65,14 @@ void check_local(const void* address, std::size_t bytes, const char* role) {
 
 }  // namespace
 
-void put(const Target& target, void* destination, const void* source, Elements elements) {
-  guard(target.routine, [&] {
-    const std::size_t bytes = span_of(elements.count, elements.bytes_each);
-    check_local(source, bytes, "source");
-    move(reach(target, destination, bytes, Use::write, "dest"), source, bytes);
-  });
-}
-
-void get(const Target& target, void* destination, const void* source, Elements elements) {
-  guard(target.routine, [&] {
-    const std::size_t bytes = span_of(elements.count, elements.bytes_each);
-    check_local(destination, bytes, "dest");
-    move(destination, reach(target, source, bytes, Use::read, "source"), bytes);
-  });
-}
-
 void put(const Target& target, void* destination, const void* source, Elements elements,
          Steps steps) {
   guard(target.routine, [&] {
     check_local(source, span_of(elements.count, elements.bytes_each, steps.source), "source");
     const std::size_t bytes = span_of(elements.count, elements.bytes_each, steps.destination);
-    copy_strided(reach(target, destination, bytes, Use::write, "dest"), source, elements, steps);
+    const auto [world, pe, copy] = reach(target, destination, bytes, Use::write, "dest");
+    if (copy == nullptr) return put_far(world, pe, destination, source, elements, steps);
+    copy_strided(copy, source, elements, steps);
   });
 }
 
@@ -85,7 +82,9 @@ void get(const Target& target, void* destination, const void* source, Elements e
     check_local(destination, span_of(elements.count, elements.bytes_each, steps.destination),
                 "dest");
     const std::size_t bytes = span_of(elements.count, elements.bytes_each, steps.source);
-    copy_strided(destination, reach(target, source, bytes, Use::read, "source"), elements, steps);
+    const auto [world, pe, copy] = reach(target, source, bytes, Use::read, "source");
+    if (copy == nullptr) return get_far(world, pe, destination, source, elements, steps);
+    copy_strided(destination, copy, elements, steps);
   });
 }
 
@@ -111,8 +110,10 @@ void signal(const Target& target, std::uint64_t* address, std::uint64_t value, i
 template <class Word>
 Word change(const Target& target, const void* address, Change how, Word value) {
   return guard(target.routine, [&] {
-    const auto word =
+    const auto [world, pe, copy] =
         reach_word<Word>(target, address, how == Change::none ? Use::read : Use::write);
+    if (copy == nullptr) return change_far(world, pe, address, how, value);
+    const std::atomic_ref word(*reinterpret_cast<Word*>(copy));
     switch (how) {
       case Change::set: return word.exchange(value);
       case Change::add: return word.fetch_add(value);
@@ -127,7 +128,9 @@ Word change(const Target& target, const void* address, Change how, Word value) {
 template <class Word>
 Word compare_swap(const Target& target, void* address, Word expected, Word desired) {
   return guard(target.routine, [&] {
-    reach_word<Word>(target, address, Use::write).compare_exchange_strong(expected, desired);
+    const auto [world, pe, copy] = reach_word<Word>(target, address, Use::write);
+    if (copy == nullptr) return compare_swap_far(world, pe, address, expected, desired);
+    std::atomic_ref(*reinterpret_cast<Word*>(copy)).compare_exchange_strong(expected, desired);
     return expected;
   });
 }

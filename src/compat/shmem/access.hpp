@@ -21,16 +21,14 @@ struct Elements {
 };
 
 struct Steps {
-  std::ptrdiff_t destination;
-  std::ptrdiff_t source;
+  std::ptrdiff_t destination = 1;
+  std::ptrdiff_t source = 1;
 };
 
-void put(const Target& target, void* destination, const void* source, Elements elements);
-void get(const Target& target, void* destination, const void* source, Elements elements);
 void put(const Target& target, void* destination, const void* source, Elements elements,
-         Steps steps);
+         Steps steps = {});
 void get(const Target& target, void* destination, const void* source, Elements elements,
-         Steps steps);
+         Steps steps = {});
 /// The operation is SHMEM_SIGNAL_SET or SHMEM_SIGNAL_ADD.
 void signal(const Target& target, std::uint64_t* address, std::uint64_t value, int operation);
 

@@ -27,18 +27,22 @@ class ActiveSets : Immovable {
   /// Collective.
   explicit ActiveSets(Job& job);
 
-  [[nodiscard]] Group find(ActiveSet set);
+  [[nodiscard]] Group find(const char* routine, ActiveSet set);
   /// Leaves the groups whose pSync lies in a block that is about to go.
   void forget(const Block& block);
   void leave_all() noexcept { groups_.clear(); }
 
  private:
-  void await_members(const ActiveSet& set);
+  void await_members(const char* routine, const ActiveSet& set);
+  [[nodiscard]] Group join(const char* routine, const ActiveSet& set, int index);
   [[nodiscard]] std::string name_of(const ActiveSet& set) const;
 
   Job& job_;
   /// Symmetric. For each PE, how often it has come to join a group with this one.
   const Block& arrivals_;
+  /// Symmetric. The first PE of a set that spans hosts shows the others its id there.
+  const Block& notice_;
+  std::mutex showing_;
   /// Guards the next two.
   std::mutex mutex_;
   std::vector<std::uint64_t> awaited_;

@@ -37,8 +37,8 @@ const Block& Blocks::add(Tensor tensor, Origin origin) {
   block.bytes = static_cast<std::size_t>(block.tensor.nbytes());
   for (int pe = 0; pe < world_.size(); ++pe) {
     const bool is_own = origin == Origin::constants || pe == world_.rank();
-    void* copy =
-        is_own ? reinterpret_cast<void*>(block.begin) : world_.peer(block.tensor, pe).data<void>();
+    void* copy = is_own ? reinterpret_cast<void*>(block.begin) : nullptr;
+    if (!is_own && world_.is_local(pe)) copy = world_.peer(block.tensor, pe).data<void>();
     block.copies.push_back(static_cast<std::byte*>(copy));
   }
   const std::scoped_lock lock(mutex_);
@@ -94,16 +94,10 @@ void Blocks::refuse(const Block* block, const void* address, std::size_t bytes, 
                         address, room);
 }
 
-std::size_t span_of(std::size_t count, std::size_t element, std::ptrdiff_t stride) {
-  if (count == 0) return 0;
+void refuse_span(std::size_t count, std::size_t element, std::ptrdiff_t stride) {
   if (stride < 1) fail<InvalidArgument>("a stride is {}, and must be 1 or more", stride);
-  std::ptrdiff_t bytes = 0;
-  if (__builtin_mul_overflow(count - 1, stride, &bytes) ||
-      __builtin_add_overflow(bytes, 1, &bytes) || __builtin_mul_overflow(bytes, element, &bytes)) {
-    fail<InvalidArgument>("{} elements of {} bytes, {} apart, are more than memory can hold",
-                          static_cast<std::ptrdiff_t>(count), element, stride);
-  }
-  return static_cast<std::size_t>(bytes);
+  fail<InvalidArgument>("{} elements of {} bytes, {} apart, are more than memory can hold",
+                        static_cast<std::ptrdiff_t>(count), element, stride);
 }
 
 }  // namespace tensorbus::shmem

@@ -21,14 +21,14 @@ struct Block {
   std::uint64_t number = 0;
   std::uintptr_t begin = 0;
   std::size_t bytes = 0;
-  /// By PE.
+  /// By PE. Null for one on another host.
   std::vector<std::byte*> copies{};
 
   [[nodiscard]] std::size_t offset_of(const void* address) const noexcept {
     return reinterpret_cast<std::uintptr_t>(address) - begin;
   }
   [[nodiscard]] std::byte* on(int pe, const void* address) const noexcept {
-    return copies.data()[pe] + offset_of(address);
+    return copies.data()[pe] != nullptr ? copies.data()[pe] + offset_of(address) : nullptr;
   }
 };
 
@@ -70,8 +70,18 @@ class Blocks : Immovable {
   std::uint64_t added_ = 0;
 };
 
+[[noreturn]] void refuse_span(std::size_t count, std::size_t element, std::ptrdiff_t stride);
+
 /// The bytes from the first of that many elements to the end of the last. Throws on overflow.
-[[nodiscard]] std::size_t span_of(std::size_t count, std::size_t element,
-                                  std::ptrdiff_t stride = 1);
+[[nodiscard]] inline std::size_t span_of(std::size_t count, std::size_t element,
+                                         std::ptrdiff_t stride = 1) {
+  std::ptrdiff_t bytes = 0;
+  if (count > 0 && (stride < 1 || __builtin_mul_overflow(count - 1, stride, &bytes) ||
+                    __builtin_add_overflow(bytes, 1, &bytes) ||
+                    __builtin_mul_overflow(bytes, element, &bytes))) {
+    refuse_span(count, element, stride);
+  }
+  return static_cast<std::size_t>(bytes);
+}
 
 }  // namespace tensorbus::shmem

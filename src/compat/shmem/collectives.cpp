@@ -15,10 +15,10 @@ namespace {
 /// What a PE gives at a time to a reduction that every PE folds for itself.
 constexpr std::size_t piece_bytes = std::size_t{32} << 10U;
 
-Group group_of(const Members& members) {
+Group group_of(const char* routine, const Members& members) {
   Job& job = Job::get();
   const auto* set = std::get_if<ActiveSet>(&members);
-  return set != nullptr ? job.active_sets().find(*set)
+  return set != nullptr ? job.active_sets().find(routine, *set)
                         : job.teams().find(std::get<shmem_team_t>(members)).group;
 }
 
@@ -41,12 +41,13 @@ std::size_t ranks_of(const Group& group) noexcept { return static_cast<std::size
 template <class Body>
 void run(const Collective& call, Body body) {
   guard(call.routine, [&] {
-    body(group_of(call.members), span_of(call.elements.count, call.elements.bytes_each));
+    body(group_of(call.routine, call.members),
+         span_of(call.elements.count, call.elements.bytes_each));
   });
 }
 
 void synchronize(const char* routine, const Members& members) {
-  guard(routine, [&] { group_of(members).barrier(); });
+  guard(routine, [&] { group_of(routine, members).barrier(); });
 }
 
 }  // namespace

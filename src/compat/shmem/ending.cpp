@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/text.hpp"
+#include "compat/shmem/far.hpp"
 #include "os/threads.hpp"
 
 namespace tensorbus::shmem {
@@ -31,6 +32,7 @@ struct Verdict {
 
 struct Membership {
   const Group* world = nullptr;
+  Common* own = nullptr;
   Common* common = nullptr;
 };
 
@@ -48,6 +50,17 @@ bool propose(Verdict own) noexcept {
                             .compare_exchange_strong(first, std::bit_cast<std::uint64_t>(own));
   if (!is_first) adopted = std::bit_cast<Verdict>(first);
   return is_first;
+}
+
+/// If the group has already failed, each host comes to a verdict of its own.
+void tell_other_hosts() noexcept try {
+  const Group& world = *membership.world;
+  for (int pe = 0; pe < world.size(); ++pe) {
+    if (world.is_local(pe)) continue;
+    compare_swap_far<std::uint64_t>(world, pe, &membership.own->verdict, 0,
+                                    std::bit_cast<std::uint64_t>(adopted));
+  }
+} catch (const std::exception&) {
 }
 
 void exit_soon() noexcept try {
@@ -69,8 +82,11 @@ void exit_soon() noexcept try {
   if (std::exchange(has_begun_here, true)) flush_and_exit();
   while (has_begun.exchange(true)) ::pause();
   if (propose(verdict)) std::ignore = ::write(STDERR_FILENO, line.data(), line.size());
-  if (membership.world != nullptr) membership.world->abort(adopted.status);
   exit_soon();
+  if (membership.world != nullptr) {
+    tell_other_hosts();
+    membership.world->abort(adopted.status);
+  }
   if (adopted.kind == Verdict::Kind::global_exit && is_programs_thread) std::exit(adopted.status);
   flush_and_exit();
 }
@@ -99,10 +115,10 @@ void forget_job_in_child() noexcept {
   has_begun = false;
 }
 
-Lookout::Lookout(Group world, Common& common)
+Lookout::Lookout(Group world, Common& own, Common& common)
     : world_(std::move(world)), thread_(os::start_thread("shmem-lookout", [this] { watch(); })) {
   const std::scoped_lock lock(mutex_);
-  membership = {&world_, &common};
+  membership = {&world_, &own, &common};
 }
 
 Lookout::~Lookout() {

@@ -35,17 +35,18 @@ T& required(const char* routine, T* pointer) {
   return *pointer;
 }
 
-/// PE 0's copy serves all. It starts as zeros.
+/// The copy of a host's first PE serves all there. It starts as zeros.
 struct Common {
   std::uint64_t verdict;
-  /// How many PEs have begun their last shmem_finalize.
+  /// How many of them have begun their last shmem_finalize.
   std::uint64_t finalizing;
 };
 
 /// Ends this PE when the job ends, even if the program never calls the library again.
 class Lookout : Immovable {
  public:
-  Lookout(Group world, Common& common);
+  /// The two are this PE's own copy, and its host's.
+  Lookout(Group world, Common& own, Common& common);
   ~Lookout();
 
  private:

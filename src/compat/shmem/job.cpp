@@ -36,8 +36,9 @@ Job::Job(Group world, int thread_level)
     : world_(std::move(world)),
       thread_level_(thread_level),
       blocks_(world_),
-      common_(*reinterpret_cast<Common*>(allocate_words(sizeof(Common) / 8).copies.front())),
-      lookout_(world_, common_),
+      commons_(allocate_words(sizeof(Common) / 8)),
+      common_(common_of(first_on_host(world_))),
+      lookout_(world_, common_of(world_.rank()), common_),
       unfinished_(*world_.split(0)),
       teams_(world_),
       active_sets_(*this) {
@@ -79,12 +80,13 @@ void Job::finalize() {
 // It leaves all but the world first, so that a PE that still needs it gets an error.
 void Job::leave_together() {
   const std::atomic_ref finalizing(common_.finalizing);
+  const std::size_t neighbours = teams_.find(SHMEM_TEAM_SHARED).members.size();
   ++finalizing;
   teams_.leave_all_but_world();
   active_sets_.leave_all();
   unfinished_.close();
   world_.barrier();
-  if (finalizing != static_cast<std::uint64_t>(world_.size())) {
+  if (finalizing != neighbours) {
     fail<InvalidArgument>("another PE is in a barrier, and is not finalising");
   }
 }
@@ -99,6 +101,10 @@ const Block& Job::allocate_words(int count) {
   std::memset(words.data<void>(), 0, static_cast<std::size_t>(words.nbytes()));
   world_.barrier();
   return blocks_.add(words, Origin::library);
+}
+
+Common& Job::common_of(int pe) const noexcept {
+  return *reinterpret_cast<Common*>(commons_.copies.data()[pe]);
 }
 
 // With threads, a wait may be ended by this PE itself, long after the others have finalised.

@@ -43,6 +43,7 @@ class Job : Immovable {
   Job(Group world, int thread_level);
   [[noreturn]] static void refuse();
   static void handle_exits_and_forks();
+  [[nodiscard]] Common& common_of(int pe) const noexcept;
   void leave_together();
 
   static inline std::atomic<Job*> running{nullptr};
@@ -52,6 +53,7 @@ class Job : Immovable {
   /// Initialisations that have not been finalised.
   int depth_ = 1;
   Blocks blocks_;
+  const Block& commons_;
   Common& common_;
   Lookout lookout_;
   /// The PEs that have not begun to finalise.

@@ -66,7 +66,7 @@ void* reallocate(const char* routine, void* old, std::size_t bytes) {
   return moved;
 }
 
-/// Null unless the address is symmetric and the team has that PE.
+/// Null unless the address is symmetric and the team has that PE on this host.
 void* point(const char* routine, shmem_team_t handle, const void* address, int pe) {
   return guard(routine, [&]() -> void* {
     Job& job = Job::get();
@@ -141,7 +141,8 @@ TB_SHMEM_DEFINE(void*, shmem_team_ptr, (shmem_team_t team, const void* dest, int
 }
 
 TB_SHMEM_DEFINE(int, shmem_addr_accessible, (const void* addr, int pe)) {
-  return point(TB_SHMEM_THIS, SHMEM_TEAM_WORLD, addr, pe) != nullptr ? 1 : 0;
+  Job& job = guard(TB_SHMEM_THIS, Job::get);
+  return pe >= 0 && pe < job.world().size() && job.blocks().around(addr) != nullptr ? 1 : 0;
 }
 
 }  // namespace tensorbus::shmem

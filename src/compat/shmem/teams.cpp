@@ -14,6 +14,12 @@ std::uint32_t teams_made = 0;
 
 }  // namespace
 
+int first_on_host(const Group& world) {
+  int pe = 0;
+  while (!world.is_local(pe)) ++pe;
+  return pe;
+}
+
 void Team::refuse(int pe) const {
   fail<InvalidArgument>("PE {} is out of range: {} are 0 to {}", pe,
                         handle == SHMEM_TEAM_WORLD ? "the PEs" : "the team's PEs",
@@ -22,7 +28,7 @@ void Team::refuse(int pe) const {
 
 Teams::Teams(const Group& world) : world_(world) {
   static_cast<void>(add(world, {}));
-  static_cast<void>(add(*world.split(0), {}));
+  static_cast<void>(add(*world.split(first_on_host(world)), {}));
 }
 
 Teams::~Teams() {

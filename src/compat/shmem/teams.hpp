@@ -14,6 +14,8 @@
 
 namespace tensorbus::shmem {
 
+[[nodiscard]] int first_on_host(const Group& world);
+
 struct Team {
   Group group;
   shmem_team_t handle = SHMEM_TEAM_INVALID;

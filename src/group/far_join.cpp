@@ -1,0 +1,126 @@
+// Ranks learn from the registrar where the others are, meet those on their own bus as any group
+// does, and then each links itself to every rank elsewhere.
+#include "group/far_join.hpp"
+
+#include <fstream>
+#include <map>
+
+#include "group/bridge.hpp"
+#include "group/far_access.hpp"
+#include "group/registrar.hpp"
+#include "os/file.hpp"
+
+namespace tensorbus::group {
+namespace {
+
+using keeper::Connection;
+using keeper::Frame;
+
+/// What each end of a link first says.
+struct Caller {
+  static constexpr keeper::Kind kind{86};
+  std::uint64_t team = 0;
+  std::int32_t rank = 0;
+
+  static auto fields(auto& self) { return std::tie(self.team, self.rank); }
+};
+
+std::string identify(const keeper::Directory& directory) {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  struct stat status{};
+  if (::stat(directory.file(".").c_str(), &status) != 0) fail_system("cannot look at the bus");
+  return text("{} {} {}", boot, status.st_dev, status.st_ino);
+}
+
+Spread spread_of(const Roll& roll, std::string own_address) {
+  Spread spread{roll.team, {}, std::move(own_address)};
+  std::map<std::string, int> labels;
+  for (const Whereabouts& rank : roll.ranks) {
+    spread.hosts.push_back(labels.try_emplace(rank.bus, labels.size()).first->second);
+  }
+  return spread;
+}
+
+/// A rank calls those below it, in order, and then waits for those above. So none waits in a ring.
+class Linking {
+ public:
+  Linking(World& world, const Roll& roll, Deadline deadline) noexcept
+      : world_(world), roll_(roll), deadline_(deadline) {}
+
+  void call_lower(const std::string& secret) {
+    for (int rank = 0; rank < world_.rank(); ++rank) {
+      if (!world_.is_local(rank))
+        link(net::knock(roll_.ranks.data()[rank].gate, secret, deadline_));
+    }
+  }
+
+  void await_higher(net::Gate& gate) {
+    for (int rank = 0; rank < world_.size(); ++rank) {
+      while (!world_.is_local(rank) && !wires_.contains(rank)) {
+        if (deadline_.expired()) {
+          fail<Timeout>("rank {} came, but has not reached this one at {}", rank,
+                        gate.address().show());
+        }
+        check_interrupt();
+        for (os::Descriptor& socket : gate.serve(interrupt_period)) link(std::move(socket));
+      }
+    }
+  }
+
+  void build_bridge() {
+    const Service service = [&world = world_](std::string_view question) {
+      return answer_access(world, question);
+    };
+    world_.set_bridge(
+        std::make_unique<Bridge>(Dealings{world_, world_.exposures().shared_from_this(), service},
+                                 port_, std::move(wires_)));
+  }
+
+ private:
+  void link(os::Descriptor socket) {
+    if (!port_) port_ = std::make_shared<net::Port>(socket.get());
+    Connection control(std::move(socket), largest_control_message);
+    const auto reply = control.exchange(Frame::of(Caller{roll_.team, world_.rank()}), deadline_);
+    if (!reply) fail<Timeout>("a rank on another host does not answer");
+    const auto [team, rank] = reply->as<Caller>();
+    if (team != roll_.team || rank < 0 || rank >= world_.size() || world_.is_local(rank)) {
+      fail<Corrupt>("a rank of another group called");
+    }
+    wires_[rank] = std::make_unique<Wire>(port_, std::move(control), deadline_);
+  }
+
+  World& world_;
+  const Roll& roll_;
+  Deadline deadline_;
+  std::shared_ptr<net::Port> port_;
+  Bridge::Wires wires_;
+};
+
+}  // namespace
+
+Group meet_across(const keeper::Directory& directory, const Arrival& own,
+                  const Rendezvous& rendezvous, Deadline deadline) {
+  Connection registrar(net::knock(rendezvous.address, rendezvous.secret, deadline),
+                       largest_control_message);
+  const std::string address = net::Address::of(registrar.socket()).host;
+  net::Gate gate({address}, rendezvous.secret);
+  const Enrolment enrolment{own.format, own.rank, own.size, {identify(directory), gate.address()}};
+  const Roll roll = enrol(registrar, enrolment, deadline);
+  Group group = meet(directory, own, deadline, spread_of(roll, address));
+  Team& team = Team::of(group);
+  if (!team.spans_hosts()) return group;
+  try {
+    Linking linking(team.world(), roll, deadline);
+    linking.call_lower(rendezvous.secret);
+    linking.await_higher(gate);
+    linking.build_bridge();
+  } catch (...) {
+    team.world().record(Cause::gave_up, own.rank);
+    throw;
+  }
+  group.barrier({.timeout = deadline.remaining()});
+  return group;
+}
+
+}  // namespace tensorbus::group

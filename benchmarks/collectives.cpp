@@ -189,7 +189,7 @@ class Sweep {
 
 }  // namespace
 
-/// The argument is "barrier", "repeated" or "used".
+/// The argument is "barrier", "all_reduce", "repeated" or "used".
 int main(int argc, char** argv) try {
   MPI_Init(&argc, &argv);
   const std::string mode = argc > 1 ? argv[1] : "repeated";
@@ -199,7 +199,9 @@ int main(int argc, char** argv) try {
                    {"mpi", [](int) { MPI_Barrier(MPI_COMM_WORLD); }}});
   if (mode != "barrier") {
     Sweep sweep(group, mode == "used");
-    for (const Collective& collective : collectives_of(group)) sweep.run(collective);
+    for (const Collective& collective : collectives_of(group)) {
+      if (mode != "all_reduce" || mode == collective.name) sweep.run(collective);
+    }
   }
   MPI_Finalize();
 } catch (const std::exception& error) {

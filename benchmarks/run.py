@@ -40,6 +40,7 @@ CASES = (
     "writer_killed",
     "collectives",
     "collectives_wide",
+    "all_reduce_hosts",
     "all_reduce_python",
     "torch_distributed",
     "rank_killed",

@@ -31,6 +31,10 @@ def measure(settings: Settings, ranks: int, mode: str) -> dict[str, Sweep]:
         stdin=subprocess.DEVNULL,
         text=True,
     )
+    return read_sweeps(output)
+
+
+def read_sweeps(output: str) -> dict[str, Sweep]:
     sweeps: dict[str, Sweep] = defaultdict(lambda: defaultdict(dict))
     for name, size, contender, *seconds in map(str.split, output.splitlines()):
         sweeps[name][int(size)][contender] = Timing(contender, [float(s) * 1e3 for s in seconds])

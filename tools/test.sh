@@ -25,6 +25,7 @@ test_python() {
 test_full() {
   need_python frameworks
   build_everything
+  (($# > 0)) || ctest --test-dir build -C full -R two_hosts_collectives --output-on-failure
   "$python" -m pytest -n "$jobs" -m full "$@"
 }
 

@@ -62,7 +62,7 @@ Word change_word(Team& team, const Tensor& target, int rank, const WordChange& c
   const Remote remote = find_word(team, view, change.value.dtype, rank, "target", writes);
   check_op(change.op, change.value.dtype);
   wait_for_earlier_work(view, options.stream);
-  if (remote.is_far()) return change_far(remote.far(team, rank), view.data, change, true);
+  if (remote.is_far()) return change_far(remote.far(team, rank), view.data, change);
   const Word before = remote.backend().is_host() ? change_on_host(remote.address(), change)
                                                  : change_on_device(team.world(), remote.backend(),
                                                                     remote.address(), change);

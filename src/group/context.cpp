@@ -148,7 +148,7 @@ void Context::put_signal(const Tensor& destination, const Tensor& source, const 
     }
     carry_out(*team_, {destination, source, rank, true, options.stream, false});
     if (remote.is_far()) {
-      change_far(remote.far(*team_, rank), View::of(signal).data, change, options.blocking);
+      signal_far(remote.far(*team_, rank), View::of(signal).data, change, options.blocking);
     } else if (remote.backend().is_host()) {
       change_on_host(remote.address(), change);
     } else {

@@ -105,34 +105,45 @@ void check_pair(const Tensor& destination, const Tensor& source) {
   const Geometry& to = View::of(destination).geometry;
   if (!destination.writable()) fail<PermissionDenied>("the destination is read-only");
   if (to.dtype != source.dtype() || !std::ranges::equal(to.shape, source.shape())) {
-    fail<InvalidArgument>("the destination is {} {}, and the source is {} {}", show_list(to.shape),
-                          to.dtype.name(), show_list(source.shape()), source.dtype().name());
+    fail<InvalidArgument>("the destination has shape {} and dtype {}, and the source {} and {}",
+                          show_list(to.shape), to.dtype.name(), show_list(source.shape()),
+                          source.dtype().name());
   }
   if (to.may_repeat_elements()) fail<InvalidArgument>("the elements of the destination overlap");
 }
 
-bool await(Waiter& waiter, Team& team, int rank, const Reply& reply) {
-  World& world = team.world();
-  const auto has_come = [&] {
-    if (reply.has_come.load(std::memory_order_acquire)) return true;  // Acquire: "answered"
-    if (world.life_of(rank) != sync::Life::closed || reply.has_come) return false;
-    world.raise(failure_of(Cause::left, rank, world.rank()));
+/// Also returns true if the rank leaves without answering.
+bool await(Waiter& waiter, World& world, int rank, const Reply& reply) {
+  const auto is_settled = [&] {
+    return reply.has_come || world.life_of(rank) == sync::Life::closed;
   };
-  return waiter.wait(world.seat(world.rank()).bell, has_come, [] { return std::optional<int>(); });
+  return waiter.wait(world.seat(world.rank()).bell, is_settled,
+                     [] { return std::optional<int>(); });
 }
 
-/// Null unless it has waited.
-std::shared_ptr<const Reply> ask(const FarCopy& copy, const Question& question, bool waits) {
-  Bridge& bridge = *copy.team.world().bridge();
+/// What is written to a rank that has left is dropped, since nothing could read it.
+enum class Need : std::uint8_t { nothing, completion, answer };
+
+/// It may be null unless the answer is needed.
+std::shared_ptr<const Reply> ask(const FarCopy& copy, const Question& question, Need need) {
+  World& world = copy.team.world();
+  Bridge& bridge = *world.bridge();
   std::shared_ptr<const Reply> reply = bridge.ask(copy.rank, encode(question));
-  if (!waits && copy.team.world().life_of(copy.rank) == sync::Life::alive &&
-      bridge.count_awaited(copy.rank) <= most_awaited)
-    return nullptr;
+  if (need == Need::nothing && bridge.count_awaited(copy.rank) <= most_awaited) return nullptr;
   Waiter waiter(copy.team, forever);
-  static_cast<void>(await(waiter, copy.team, copy.rank, *reply));
+  static_cast<void>(await(waiter, world, copy.rank, *reply));
+  if (!reply->has_come.load(std::memory_order_acquire)) {  // Acquire: "answered"
+    if (need != Need::answer) return nullptr;
+    world.raise(failure_of(Cause::left, copy.rank, world.rank()));
+  }
   if (!reply->refusal) return reply;
   static_cast<void>(bridge.take_refusal(reply.get()));
   fail_as(*reply->refusal, reply->body);
+}
+
+Question about_word(const FarCopy& copy, const std::byte* word, const WordChange& change) {
+  return {
+      Question::Kind::change, copy.region.id, word - copy.region.own, {change.value.dtype}, change};
 }
 
 Question about(const FarCopy& copy, Question::Kind kind, const Tensor& symmetric) {
@@ -149,32 +160,32 @@ void put_far(const FarCopy& copy, const Tensor& destination, const Tensor& sourc
     Question question = about(copy, Question::Kind::put, to);
     question.packed = pack(from);
     left -= to.size();
-    ask(copy, question, waits && left == 0);
+    ask(copy, question, waits && left == 0 ? Need::completion : Need::nothing);
   });
 }
 
 void get_far(const FarCopy& copy, const Tensor& destination, const Tensor& source) {
   check_pair(destination, source);
   in_pieces(destination, source, [&](const Tensor& to, const Tensor& from) {
-    const auto reply = ask(copy, about(copy, Question::Kind::get, from), true);
+    const auto reply = ask(copy, about(copy, Question::Kind::get, from), Need::answer);
     move_now(to, view_of_packed(reply->body, View::of(to).geometry));
   });
 }
 
-detail::Word change_far(const FarCopy& copy, const std::byte* word, const WordChange& change,
-                        bool waits) {
-  const DType dtype = change.value.dtype;
-  const auto reply =
-      ask(copy, {Question::Kind::change, copy.region.id, word - copy.region.own, {dtype}, change},
-          waits);
-  return {dtype, reply ? decode<std::uint64_t>(reply->body) : 0};
+detail::Word change_far(const FarCopy& copy, const std::byte* word, const WordChange& change) {
+  const auto reply = ask(copy, about_word(copy, word, change), Need::answer);
+  return {change.value.dtype, decode<std::uint64_t>(reply->body)};
+}
+
+void signal_far(const FarCopy& copy, const std::byte* word, const WordChange& change, bool waits) {
+  ask(copy, about_word(copy, word, change), waits ? Need::completion : Need::nothing);
 }
 
 bool finish_far_puts(Team& team, Duration timeout) {
   Bridge& bridge = *team.world().bridge();
   Waiter waiter(team, timeout);
   for (const auto& [rank, reply] : bridge.last_awaited()) {
-    if (!await(waiter, team, rank, *reply)) return false;
+    if (!await(waiter, team.world(), rank, *reply)) return false;
   }
   if (const auto refused = bridge.take_refusal()) fail_as(*refused->refusal, refused->body);
   return true;

@@ -21,9 +21,9 @@ struct FarCopy {
 /// and the rank deals with it before anything that follows it.
 void put_far(const FarCopy& copy, const Tensor& destination, const Tensor& source, bool waits);
 void get_far(const FarCopy& copy, const Tensor& destination, const Tensor& source);
-/// Unless it waits, what it returns means nothing.
-detail::Word change_far(const FarCopy& copy, const std::byte* word, const WordChange& change,
-                        bool waits);
+[[nodiscard]] detail::Word change_far(const FarCopy& copy, const std::byte* word,
+                                      const WordChange& change);
+void signal_far(const FarCopy& copy, const std::byte* word, const WordChange& change, bool waits);
 
 /// Waits until all this rank's puts have ended. False if the time runs out.
 [[nodiscard]] bool finish_far_puts(Team& team, Duration timeout);

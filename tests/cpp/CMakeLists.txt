@@ -57,6 +57,22 @@ endforeach()
 add_test(NAME tensorbus_tests COMMAND tensorbus_tests)
 set_tests_properties(tensorbus_tests PROPERTIES TIMEOUT 900)
 
+# The tests of groups again, with their ranks on two hosts. Those that are left out look at another
+# rank's memory directly, or after it has left.
+if(TARGET tensorbus_ucx)
+  string(JOIN : on_one_host
+    GroupAtomics.LoseNo* GroupAtomics.MakeALock* GroupTeams.AClosedTeam* GroupRegistration.Holds*
+    GroupHeap.Gives* GroupHeap.Grows* GroupHeap.Aligns* GroupHeap.Keeps* GroupHeap.Reuses*
+    GroupHeap.Knows* GroupHeap.RefusesABadRequest*)
+  string(JOIN : quick GroupAtomics.* GroupSignals.* GroupDisagreements.* GroupHeap.* GroupMessages.*
+    GroupRegistration.* GroupTeams.* GroupTransfers.* Reshard*)
+  add_test(NAME two_hosts COMMAND tensorbus_tests --gtest_filter=${quick}:-${on_one_host})
+  add_test(NAME two_hosts_collectives CONFIGURATIONS full
+    COMMAND tensorbus_tests --gtest_filter=GroupCollective*)
+  set_tests_properties(two_hosts two_hosts_collectives PROPERTIES
+    ENVIRONMENT TENSORBUS_TEST_TWO_HOSTS=1 TIMEOUT 900)
+endif()
+
 # A program of its own, because the archive's devices must not take the place of the library's.
 add_executable(tensorbus_engine_tests
   engine/copy_program_test.cpp engine/host_copy_test.cpp engine/queued_test.cpp

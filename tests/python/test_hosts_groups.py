@@ -111,7 +111,9 @@ def test_each_byte_crosses_once(hosts, spread, collective, mebibytes):
 def test_neighbours_keep_their_shared_memory(hosts, spread):
     def use_own_host(me):
         neighbour = me.rank ^ 1
-        assert [rank for rank in range(4) if me.group.is_local(rank)] == sorted([me.rank, neighbour])
+        assert [rank for rank in range(4) if me.group.is_local(rank)] == sorted(
+            [me.rank, neighbour]
+        )
         x = me.group.empty(8 * MEBIBYTE, "uint8")
         np.asarray(me.group.peer(x, neighbour))[:] = me.rank
         team = me.group.split(me.rank // 2)

@@ -36,7 +36,8 @@ TB_SHMEM_DEFINE(void, start_pes, (int)) {
 }
 
 extern "C" TB_API void shmemx_get_uniqueid(shmemx_uniqueid_t* id) {
-  std::ranges::copy(guard(__func__, [] { return unique_id(); }).bytes, required(__func__, id).bytes);
+  std::ranges::copy(guard(__func__, [] { return unique_id(); }).bytes,
+                    required(__func__, id).bytes);
 }
 
 extern "C" TB_API void shmemx_init_uniqueid(const shmemx_uniqueid_t* id, int pe, int npes,

@@ -34,8 +34,8 @@ std::set<Bridge*>& open_bridges() {
 
 }  // namespace
 
-Bridge::Bridge(Dealings dealings, std::shared_ptr<net::Port> port, Wires wires)
-    : dealings_(std::move(dealings)), port_(std::move(port)) {
+Bridge::Bridge(Dealings dealings, std::shared_ptr<net::Port> port, Wires wires, bool is_crowded)
+    : dealings_(std::move(dealings)), is_crowded_(is_crowded), port_(std::move(port)) {
   for (auto& [rank, wire] : wires) ranks_.try_emplace(rank, dealings_, rank, std::move(wire));
   thread_ = os::start_thread("tb-bridge", [this] { run(); });
   const os::ProcessLock lock;
@@ -135,10 +135,7 @@ void Bridge::run() {
       if (is_idle && !far.is_gone()) watched.push_back({far.control_socket(), POLLIN, 0});
     }
     lock.unlock();
-    if (!is_idle) {
-      std::this_thread::yield();
-      continue;
-    }
+    if (!is_idle) continue;
     net::sleep_on(watched, stands_by ? standing_by : look_period);
     std::array<char, 64> rings{};
     if (watched[0].revents != 0) std::ignore = ::read(watched[0].fd, rings.data(), rings.size());

@@ -22,8 +22,11 @@ class Bridge : Immovable {
   using Awaited = std::vector<std::pair<int, std::shared_ptr<const Reply>>>;
 
   /// The wires are of that port.
-  Bridge(Dealings dealings, std::shared_ptr<net::Port> port, Wires wires);
+  Bridge(Dealings dealings, std::shared_ptr<net::Port> port, Wires wires, bool is_crowded);
   ~Bridge();
+
+  /// Hosts that share this machine, as containers do, have more ranks than it has cores.
+  [[nodiscard]] bool is_crowded() const noexcept { return is_crowded_; }
 
   /// The bytes must not change until the rank has shown that it has them.
   void mirror(int rank, const Head& head, std::span<const std::byte> bytes,
@@ -55,6 +58,7 @@ class Bridge : Immovable {
   void wake() const noexcept;
 
   Dealings dealings_;
+  bool is_crowded_;
   os::Birthplace birthplace_;
   os::Pipe alarm_ = os::create_socket_pair();
   /// Some other thread has driven it since its own last looked.

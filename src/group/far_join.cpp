@@ -25,19 +25,20 @@ struct Caller {
   static auto fields(auto& self) { return std::tie(self.team, self.rank); }
 };
 
-std::string identify(const keeper::Directory& directory) {
+Whereabouts find_whereabouts(const keeper::Directory& directory, const net::Gate& gate) {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   struct stat status{};
   if (::stat(directory.file(".").c_str(), &status) != 0) fail_system("cannot look at the bus");
-  return text("{} {} {}", boot, status.st_dev, status.st_ino);
+  return {boot, text("{} {}", status.st_dev, status.st_ino), gate.address()};
 }
 
 Spread spread_of(const Roll& roll, std::string own_address) {
   Spread spread{roll.team, {}, std::move(own_address)};
   std::map<std::string, int> labels;
   for (const Whereabouts& rank : roll.ranks) {
-    spread.hosts.push_back(labels.try_emplace(rank.bus, labels.size()).first->second);
+    spread.hosts.push_back(
+        labels.try_emplace(rank.machine + rank.bus, labels.size()).first->second);
   }
   return spread;
 }
@@ -72,9 +73,12 @@ class Linking {
     const Service service = [&world = world_](std::string_view question) {
       return answer_access(world, question);
     };
+    const std::string& machine = roll_.ranks.data()[world_.rank()].machine;
+    const bool is_crowded = std::ranges::count(roll_.ranks, machine, &Whereabouts::machine) >
+                            std::thread::hardware_concurrency();
     world_.set_bridge(
         std::make_unique<Bridge>(Dealings{world_, world_.exposures().shared_from_this(), service},
-                                 port_, std::move(wires_)));
+                                 port_, std::move(wires_), is_crowded));
   }
 
  private:
@@ -105,7 +109,7 @@ Group meet_across(const keeper::Directory& directory, const Arrival& own,
                        largest_control_message);
   const std::string address = net::Address::of(registrar.socket()).host;
   net::Gate gate({address}, rendezvous.secret);
-  const Enrolment enrolment{own.format, own.rank, own.size, {identify(directory), gate.address()}};
+  const Enrolment enrolment{own.format, own.rank, own.size, find_whereabouts(directory, gate)};
   const Roll roll = enrol(registrar, enrolment, deadline);
   Group group = meet(directory, own, deadline, spread_of(roll, address));
   Team& team = Team::of(group);

@@ -14,12 +14,13 @@
 namespace tensorbus::group {
 
 struct Whereabouts {
-  /// The same for all ranks that use one bus on one machine, and for no others.
+  /// Ranks are on one host if both are the same.
+  std::string machine;
   std::string bus;
   /// Where it waits for the ranks above it to call.
   net::Address gate;
 
-  static auto fields(auto& self) { return std::tie(self.bus, self.gate); }
+  static auto fields(auto& self) { return std::tie(self.machine, self.bus, self.gate); }
 };
 
 struct Enrolment {

@@ -83,14 +83,16 @@ bool Waiter::wait_long(sync::Bell& bell, const std::function<bool()>& ready,
   }
 }
 
-// Ranks on other hosts may share this machine's cores all the same, as containers do.
 bool Waiter::drive_bridge(const std::function<bool()>& ready) const {
-  Bridge& bridge = *team_.world().bridge();
+  const World& world = team_.world();
+  Bridge& bridge = *world.bridge();
+  const bool yields = world.is_crowded() || bridge.is_crowded() || shares_core(world);
   const Deadline latest = std::min(*deadline_, Deadline::after(10 * waking_time));
   for (Deadline idle = Deadline::after(waking_time); !std::min(idle, latest).expired();) {
     const bool moved = bridge.drive();
     if (ready()) return true;
-    moved ? void(idle = Deadline::after(waking_time)) : std::this_thread::yield();
+    if (moved) idle = Deadline::after(waking_time);
+    if (yields && !moved) std::this_thread::yield();
   }
   bridge.hand_back();
   return false;

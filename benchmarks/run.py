@@ -44,6 +44,7 @@ CASES = (
     "torch_distributed",
     "rank_killed",
     "shmem",
+    "pull",
 )
 ROW = "{:<44} {:>10}  {:<34} {:>10}  {:>13}  {:<9} {}"
 

@@ -1,6 +1,6 @@
 add_executable(tensorbus_command notation.cpp plan.cpp
-  actions.cpp compile.cpp conform.cpp doctor.cpp isolated.cpp lines.cpp listings.cpp main.cpp output.cpp
-  progress_bar.cpp tail.cpp trials.cpp
+  actions.cpp compile.cpp conform.cpp doctor.cpp hosts.cpp isolated.cpp lines.cpp listings.cpp main.cpp
+  output.cpp progress_bar.cpp tail.cpp trials.cpp
   binding.cpp processes.cpp rank_starter.cpp run.cpp supervisor.cpp)
 target_link_libraries(tensorbus_command PRIVATE
   tensorbus::tensorbus tensorbus_warnings

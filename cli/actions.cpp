@@ -32,17 +32,13 @@ void run_load(const Arguments& arguments) {
   std::uint64_t bytes = 0;
   const std::uint64_t version = [&] {
     ProgressBar bar("loading");
-    const auto progress = [&bytes, draw = bar.callback()](std::uint64_t done, std::uint64_t total) {
-      bytes = total;
-      if (draw) draw(done, total);
-    };
     return Bus(arguments.directory)
         .load(arguments.name, arguments.path,
               {.device = device,
                .writable = arguments.writable,
                .metadata = arguments.metadata,
                .step = arguments.step,
-               .progress = progress});
+               .progress = bar.callback(bytes)});
   }();
   const Duration elapsed = std::chrono::steady_clock::now() - start;
   print_line(text("loaded {} version {}: {} on {} in {:.2f} s", quoted_text(arguments.name),
@@ -60,6 +56,7 @@ void run_remove(const Arguments& arguments) { Bus(arguments.directory).remove(ar
 
 void run_serve(const Arguments& arguments) {
   exit_on_signals();
+  if (arguments.address) run_listen(arguments);
   serve(arguments.directory, {.on_ready = [&] {
           print_line("serving " + show_directory(arguments));
           flush_output();

@@ -26,13 +26,17 @@ struct Arguments {
   std::filesystem::path directory;
   std::string name;
   std::filesystem::path path;
+  /// Where to listen, or the hosts to read from.
+  std::optional<std::string> address;
+  /// What a pull calls its copy.
+  std::optional<std::string> local_name;
   std::string device = "cpu";
   Metadata metadata;
   std::optional<std::int64_t> step;
   std::vector<std::string> only;
   /// In seconds.
   std::optional<int> timeout;
-  /// For the channel, and for each message.
+  /// For the name, and for each message or version.
   std::optional<Duration> wait;
   /// What follows `cc` or `c++`, or the program that `run` is given as `name`.
   std::vector<std::string> passed_on;
@@ -41,6 +45,7 @@ struct Arguments {
   PlanArguments plan;
   int index = 0;
   bool bind = false;
+  bool follow = false;
   bool writable = false;
   bool json = false;
 };
@@ -50,6 +55,8 @@ void run_load(const Arguments& arguments);
 void run_save(const Arguments& arguments);
 void run_remove(const Arguments& arguments);
 void run_serve(const Arguments& arguments);
+[[noreturn]] void run_listen(const Arguments& arguments);
+void run_pull(const Arguments& arguments);
 void run_stop(const Arguments& arguments);
 void run_list(const Arguments& arguments);
 void run_show(const Arguments& arguments);

@@ -197,6 +197,10 @@ void run_doctor(const Arguments& arguments) {
       findings, [](const Finding& finding) { return finding.ok || finding.check == "kernels"; });
   findings.insert(findings.end(), fatal.begin(), fatal.end());
   examine_plugins(bus.directory(), listed, findings);
+  findings.push_back(finding_of("network", "pull", attempt([&] {
+                                  ::unsetenv("TENSORBUS_LOG");  // the server notes each goodbye
+                                  try_network(bus.directory());
+                                })));
   findings.push_back(finding_of("keeper", "stopping", attempt([&] { stop(bus.directory()); })));
   if (findings.back().ok) findings.pop_back();
 

@@ -111,7 +111,9 @@ class CommandLine {
     add("cc", "Compile an OpenSHMEM program in C; all that follows is the compiler's", run_cc);
     add("c++", "The same for C++", run_cxx);
     add_plan();
-    add("serve", "Run the bus's keeper in the foreground", run_serve);
+    add_address(add("serve", "Run the bus's keeper, or offer the bus to other hosts", run_serve),
+                "--listen", "Offer the bus to those who know $TENSORBUS_SECRET, and be no keeper");
+    add_pull();
     add("stop", "Remove every name and end the keeper", run_stop);
   }
 
@@ -165,6 +167,22 @@ class CommandLine {
         ->required();
   }
 
+  CLI::Option* add_address(CLI::App& command, const char* name, const char* description) {
+    return command
+        .add_option_function<std::string>(
+            name, [this](const std::string& address) { arguments_.address = address; }, description)
+        ->type_name("HOST:PORT");
+  }
+
+  void add_wait(CLI::App& command, const char* description) {
+    command
+        .add_option_function<std::string>(
+            "--timeout",
+            [this](const std::string& text) { arguments_.wait = parse_seconds("--timeout", text); },
+            description)
+        ->type_name("SECONDS");
+  }
+
   CLI::App& add_json(CLI::App& command) {
     command.add_flag("--json", arguments_.json, "Print JSON");
     return command;
@@ -175,7 +193,7 @@ class CommandLine {
         add("load", "Load a safetensors checkpoint as a name's next version", run_load);
     add_path(load, "A .safetensors file, an index of shards, or their folder");
     add_name(load);
-    load.add_option("--device", arguments_.device, "Where it goes, such as cuda:0 (default: cpu)");
+    add_device(load);
     load.add_flag("--writable", arguments_.writable, "Let readers open it for writing");
     load.add_option_function<std::string>(
             "--step", [this](const std::string& text) { arguments_.step = parse_step(text); },
@@ -198,11 +216,26 @@ class CommandLine {
             "--index", [this](const std::string& text) { arguments_.index = parse_index(text); },
             "The reader whose messages it consumes (default: 0)")
         ->type_name("N");
-    tail.add_option_function<std::string>(
-            "--timeout",
-            [this](const std::string& text) { arguments_.wait = parse_seconds("--timeout", text); },
-            "For the channel (default: 10), and for each message (default: none)")
-        ->type_name("SECONDS");
+    add_wait(tail, "For the channel (default: 10), and for each message (default: none)");
+    add_address(tail, "--from", "Read it on another host");
+  }
+
+  void add_pull() {
+    CLI::App& pull = add("pull", "Copy a snapshot from other hosts onto this bus", run_pull);
+    add_address(pull, "ADDRESS", "A server, or several joined by commas")->required();
+    add_name(pull);
+    pull.add_option_function<std::string>(
+            "--as", [this](const std::string& name) { arguments_.local_name = name; },
+            "The copy's name (default: the same)")
+        ->type_name("NAME");
+    add_device(pull);
+    pull.add_flag("--follow", arguments_.follow, "Go on to pull each newer version");
+    add_wait(pull, "For each version (default: 0, or none with --follow)");
+  }
+
+  void add_device(CLI::App& command) {
+    command.add_option("--device", arguments_.device,
+                       "Where it goes, such as cuda:0 (default: cpu)");
   }
 
   void add_conform() {

@@ -37,6 +37,13 @@ Progress ProgressBar::callback() {
   return [this](std::uint64_t done, std::uint64_t total) { draw(done, total); };
 }
 
+Progress ProgressBar::callback(std::uint64_t& bytes) {
+  return [&bytes, drawing = callback()](std::uint64_t done, std::uint64_t total) {
+    bytes = total;
+    if (drawing) drawing(done, total);
+  };
+}
+
 void ProgressBar::draw(std::uint64_t done, std::uint64_t total) {
   const auto now = std::chrono::steady_clock::now();
   if (done < total && drawn_at_ && now - *drawn_at_ < redraw_interval) return;

@@ -18,6 +18,8 @@ class ProgressBar {
 
   /// Valid for as long as the bar is.
   [[nodiscard]] Progress callback();
+  /// The same, and it notes the total there, whether it draws or not.
+  [[nodiscard]] Progress callback(std::uint64_t& bytes);
 
  private:
   void draw(std::uint64_t done, std::uint64_t total);

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <tensorbus/bus.hpp>
 #include <tensorbus/error.hpp>
+#include <tensorbus/remote.hpp>
 
 #include "commands.hpp"
 #include "lines.hpp"
@@ -51,24 +52,28 @@ void follow(const AnyReader& reader, const Arguments& arguments) try {
 }
 
 /// The name may not be there yet, so only opening it can tell which kind it is.
-std::optional<TokenReader> open_if_steps(const Bus& bus, const std::string& name,
+std::optional<TokenReader> open_if_steps(const auto& bus, const std::string& name,
                                          const ReaderOptions& options) try {
   return bus.token_reader(name, options);
 } catch (const InvalidArgument&) {
   return std::nullopt;
 }
 
-}  // namespace
-
-void run_tail(const Arguments& arguments) {
-  exit_on_signals();
-  const Bus bus(arguments.directory);
+void read_from(const auto& bus, const Arguments& arguments) {
   ReaderOptions options{.index = arguments.index};
   if (arguments.wait) options.timeout = *arguments.wait;
   if (const auto steps = open_if_steps(bus, arguments.name, options)) {
     return follow(*steps, arguments);
   }
   follow(bus.reader(arguments.name, options), arguments);
+}
+
+}  // namespace
+
+void run_tail(const Arguments& arguments) {
+  exit_on_signals();
+  if (arguments.address) return read_from(RemoteBus({*arguments.address}), arguments);
+  read_from(Bus(arguments.directory), arguments);
 }
 
 }  // namespace tensorbus::cli

@@ -10,7 +10,9 @@
 #include <cerrno>
 #include <chrono>
 #include <system_error>
+#include <random>
 #include <tensorbus/bus.hpp>
+#include <tensorbus/remote.hpp>
 #include <tensorbus/error.hpp>
 #include <tensorbus/kernel.hpp>
 
@@ -104,6 +106,16 @@ void try_reading(const std::filesystem::path& bus, Device device) {
   connection.remove("doctor");
   if (sample.device() != device) throw Error("it arrived on " + sample.device().name());
   check_sample(sample, columns, 1);
+}
+
+void try_network(const std::filesystem::path& bus) {
+  std::random_device random;
+  const std::string secret = text("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+  const Bus connection(bus);
+  const Server server(connection, "127.0.0.1:0", {secret});
+  connection.publish("offered", {{"sample", make_sample(Device())}});
+  RemoteBus({server.address()}, {secret}).open("offered").pull(connection, {.name = "doctor"});
+  try_reading(bus, Device());
 }
 
 void try_tokens(const std::filesystem::path& bus, Device device) {

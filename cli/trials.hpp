@@ -18,6 +18,9 @@ void try_reading(const std::filesystem::path& bus, Device device);
 /// On an accelerator, a kernel sends the step.
 void try_tokens(const std::filesystem::path& bus, Device device);
 
+/// A server on loopback, with a secret that nobody else has, and a read from it.
+void try_network(const std::filesystem::path& bus);
+
 /// Says what state a bus's directory is in. It creates nothing there and starts no keeper.
 [[nodiscard]] std::string inspect_directory(const std::filesystem::path& directory);
 

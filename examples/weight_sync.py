@@ -2,14 +2,18 @@
 tensor-parallel on 2 others: first through copies, then straight from the trainer's own memory.
 
 The two sides share no process group. Each update is compared with what PyTorch itself gathers.
+
+To put them on two hosts, set TENSORBUS_SECRET on both, and run this with --listen HOST:PORT on the
+trainer's and with --from HOST:PORT on the engine's.
 """
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import distributed, nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
@@ -66,15 +70,15 @@ class Rank:
         torch.manual_seed(seed)
         self.model, self.rank, self.bus = Transformer(), rank, tb.Bus()
 
-    def gather(self) -> tuple[dict[str, bytes], Any]:
+    def gather(self) -> dict[str, Any]:
         """The whole parameters and the logits, by PyTorch's own collectives."""
         with torch.no_grad():
             whole = {
                 name: (value.full_tensor() if isinstance(value, DTensor) else value)
                 for name, value in self.model.state_dict().items()
             }
-            logits = self.model(PROMPT)
-        return {name: value.numpy().tobytes() for name, value in whole.items()}, logits.numpy()
+            whole["logits"] = self.model(PROMPT)
+        return {name: value.numpy() for name, value in whole.items()}
 
 
 class Trainer(Rank):
@@ -88,7 +92,7 @@ class Trainer(Rank):
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=3e-3)
         torch.manual_seed(rank)
 
-    def train(self, step: int, copy: bool) -> float:
+    def train(self, step: int, copy: bool, wait: bool) -> float:
         tokens = (torch.randint(VOCABULARY, (8, 1)) + torch.arange(LENGTH + 1)) % VOCABULARY
         loss = nn.functional.cross_entropy(self.model(tokens[:, :-1]).mT, tokens[:, 1:])
         loss.backward()
@@ -97,14 +101,15 @@ class Trainer(Rank):
 
         state = self.model.state_dict()
         self.bus.publish("policy", state, copy=copy, part=self.rank, parts=TRAINERS, step=step)
-        if not copy:  # The next step overwrites what the engines read.
+        if wait:
             self.bus.remove("policy", after_readers=ENGINES, timeout=120)
         return loss.item()
 
 
 class Engine(Rank):
-    def __init__(self, store: Path, rank: int) -> None:
+    def __init__(self, store: Path, rank: int, address: str | None) -> None:
         super().__init__(store, rank, ENGINES, seed=1)
+        self.source = tb.RemoteBus(address) if address else self.bus
         plan: dict[str, Any] = {name: ColwiseParallel() for name in ("q", "k", "v", "up")}
         plan |= {name: RowwiseParallel() for name in ("o", "down")}
         for block in self.model.blocks:
@@ -112,7 +117,7 @@ class Engine(Rank):
         self.parameters, self.version = tb.Destinations(self.model.state_dict()), 0
 
     def update(self) -> int | None:
-        with self.bus.open("policy", newer_than=self.version, timeout=120) as snapshot:
+        with self.source.open("policy", newer_than=self.version, timeout=120) as snapshot:
             snapshot.read_into(self.parameters)
             self.version = snapshot.version
             return snapshot.step
@@ -130,37 +135,82 @@ def start(ranks: Sequence[Remote], method: str, *arguments: object) -> None:
         rank.start(method, *arguments)
 
 
-def compare(trainers: Sequence[Remote], engines: Sequence[Remote]) -> str:
-    start([*trainers, *engines], "gather")
-    (expected, logits), *_ = [trainer.result() for trainer in trainers]
-    errors = []
-    for parameters, own_logits in [engine.result() for engine in engines]:
-        if wrong := [name for name in expected if parameters[name] != expected[name]]:
+def gather(ranks: Sequence[Remote]) -> list[dict[str, Any]]:
+    start(ranks, "gather")
+    return [rank.result() for rank in ranks]
+
+
+def train(trainers: Sequence[Remote], step: int, copy: bool, wait: bool) -> Callable[[], str]:
+    """Starts a step. The result waits for its end."""
+    start(trainers, "train", step, copy, wait)
+    return lambda: f"step {step}, {copy=}: loss {np.mean([one.result() for one in trainers]):.3f}"
+
+
+def update(engines: Sequence[Remote], step: int) -> None:
+    start(engines, "update")
+    if (seen := [engine.result() for engine in engines]) != [step] * ENGINES:
+        sys.exit(f"the engines read steps {seen} in place of {step}")
+
+
+def compare(expected: dict[str, Any], engines: Sequence[Remote]) -> str:
+    logits, errors = expected.pop("logits"), []
+    for own in gather(engines):
+        if wrong := [name for name in expected if own[name].tobytes() != expected[name].tobytes()]:
             sys.exit(f"an engine's {', '.join(wrong)} differ from the trainer's")
-        errors.append(abs(own_logits - logits).max())
+        errors.append(abs(own["logits"] - logits).max())
     # The engines add their partial products in another order.
     if not max(errors) < 1e-4:
         sys.exit(f"an engine's logits differ from the trainer's by {max(errors)}")
     return f"{len(expected)} parameters are byte-equal, and the logits match to {max(errors):.0e}"
 
 
+def run_both(trainers: Sequence[Remote], engines: Sequence[Remote], copies: list[bool]) -> None:
+    for step, copy in enumerate(copies):
+        # Without a copy, the next step overwrites what the engines read.
+        finish = train(trainers, step, copy, wait=not copy)
+        update(engines, step)
+        print(f"{finish()}; {compare(gather(trainers)[0], engines)}", flush=True)
+
+
+def run_trainers(trainers: Sequence[Remote], address: str, copies: list[bool]) -> None:
+    with tb.Bus() as bus, tb.Server(bus, address) as server:
+        print("listening on", server.address, flush=True)
+        for step, copy in enumerate(copies):
+            print(train(trainers, step, copy, wait=True)(), flush=True)
+            bus.publish("expected", gather(trainers)[0])
+            bus.remove("expected", after_readers=1, timeout=120)
+
+
+def run_engines(engines: Sequence[Remote], address: str, steps: int) -> None:
+    remote, version = tb.RemoteBus(address), 0
+    for step in range(steps):
+        update(engines, step)
+        with remote.open("expected", newer_than=version, timeout=120) as snapshot:
+            expected = {name: np.empty(*spec) for name, spec in snapshot.specs.items()}
+            snapshot.read_into(expected)
+            version = snapshot.version
+        print(f"step {step}: {compare(expected, engines)}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=5, help="of each kind")
-    steps = parser.parse_args().steps
+    side = parser.add_mutually_exclusive_group()
+    side.add_argument("--listen", metavar="HOST:PORT", help="run only the trainer")
+    side.add_argument("--from", metavar="HOST:PORT", dest="source", help="run only the engine")
+    options = parser.parse_args()
+    copies = [True] * options.steps + [False] * options.steps
     with temporary_bus() as folder:
-        trainers = [Remote(Trainer, folder / "trainers", rank) for rank in range(TRAINERS)]
-        engines = [Remote(Engine, folder / "engines", rank) for rank in range(ENGINES)]
-        for step in range(2 * steps):
-            copy = step < steps
-            start(trainers, "train", step, copy)
-            start(engines, "update")
-            loss = sum(trainer.result() for trainer in trainers) / TRAINERS
-            if (seen := [engine.result() for engine in engines]) != [step] * ENGINES:
-                sys.exit(f"the engines read steps {seen} in place of {step}")
-            print(
-                f"step {step}, {copy=}: loss {loss:.3f}; {compare(trainers, engines)}", flush=True
-            )
+        ranks = range(0 if options.source else TRAINERS)
+        trainers = [Remote(Trainer, folder / "trainers", rank) for rank in ranks]
+        ranks = range(0 if options.listen else ENGINES)
+        engines = [Remote(Engine, folder / "engines", rank, options.source) for rank in ranks]
+        if options.listen:
+            run_trainers(trainers, options.listen, copies)
+        elif options.source:
+            run_engines(engines, options.source, len(copies))
+        else:
+            run_both(trainers, engines, copies)
         for rank in (*trainers, *engines):
             rank.kill()
 

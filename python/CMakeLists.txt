@@ -9,7 +9,7 @@ nanobind_add_module(tensorbus_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/arguments.cpp bindings/bus.cpp bindings/capsule.cpp bindings/channel.cpp
   bindings/context.cpp bindings/group.cpp bindings/operands.cpp
   bindings/host_array.cpp bindings/interpreter.cpp bindings/kernel.cpp bindings/message.cpp
-  bindings/layout.cpp bindings/reshard.cpp
+  bindings/layout.cpp bindings/remote.cpp bindings/reshard.cpp
   bindings/module.cpp bindings/step.cpp bindings/tensor.cpp bindings/tokens.cpp
   bindings/token_queue.cpp bindings/torch.cpp bindings/torch_views.cpp)
 target_link_libraries(tensorbus_python PRIVATE tensorbus::tensorbus tensorbus_warnings)

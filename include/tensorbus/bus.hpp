@@ -160,6 +160,7 @@ class TB_API Bus {
   void close() const;
 
  private:
+  friend class RemoteSnapshot;
   std::shared_ptr<detail::BusState> state_;
 };
 

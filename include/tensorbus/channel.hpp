@@ -149,6 +149,7 @@ class TB_API Reader {
 
  private:
   friend class Bus;
+  friend class RemoteBus;
   explicit Reader(std::shared_ptr<detail::Receiver> receiver) noexcept
       : receiver_(std::move(receiver)) {}
 

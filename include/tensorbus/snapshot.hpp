@@ -36,6 +36,7 @@ class TB_API Destinations {
 
  private:
   friend class Snapshot;
+  friend class RemoteSnapshot;
   std::shared_ptr<const detail::Targets> targets_;
 };
 

@@ -13,6 +13,7 @@
 #include <tensorbus/kernel.hpp>
 #include <tensorbus/layout.hpp>
 #include <tensorbus/plan.hpp>
+#include <tensorbus/remote.hpp>
 #include <tensorbus/reshard.hpp>
 #include <tensorbus/snapshot.hpp>
 #include <tensorbus/tensor.hpp>

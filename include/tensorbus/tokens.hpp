@@ -115,6 +115,7 @@ class TB_API TokenReader {
 
  private:
   friend class Bus;
+  friend class RemoteBus;
   explicit TokenReader(std::shared_ptr<detail::Receiver> receiver) noexcept
       : receiver_(std::move(receiver)) {}
 

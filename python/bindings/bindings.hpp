@@ -26,6 +26,7 @@ void bind_layouts(nanobind::module_& module);
 void bind_reshard(nanobind::module_& module);
 void bind_kernels(nanobind::module_& module);
 void bind_bus(nanobind::module_& module);
+void bind_remote(nanobind::module_& module);
 void bind_channels(nanobind::module_& module);
 void bind_groups(nanobind::module_& module);
 void bind_tokens(nanobind::module_& module);

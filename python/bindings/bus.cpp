@@ -7,6 +7,7 @@
 
 #include "bindings.hpp"
 #include "interpreter.hpp"
+#include "state.hpp"
 #include "torch_views.hpp"
 
 namespace nb = nanobind;
@@ -16,22 +17,6 @@ namespace tensorbus::python {
 namespace {
 
 using Path = std::filesystem::path;
-using Seconds = std::optional<double>;
-using State = std::map<std::string, std::variant<Tensor, Sharded>>;
-using ProgressCallback = nb::typed<nb::callable, nb::object(std::uint64_t, std::uint64_t)>;
-
-Duration to_duration(Seconds seconds) { return seconds ? Duration(*seconds) : forever; }
-
-/// The result borrows the callback, so it can be copied and destroyed without the GIL.
-Progress to_progress(const std::optional<ProgressCallback>& callback) {
-  if (!callback) {
-    return {};
-  }
-  return [borrowed = nb::handle(*callback)](std::uint64_t done, std::uint64_t total) {
-    const nb::gil_scoped_acquire gil;
-    borrowed(done, total);
-  };
-}
 
 /// A copy, because a reference would keep the whole snapshot alive.
 Tensor tensor_of(const Snapshot& snapshot, std::string_view name) {
@@ -47,31 +32,9 @@ nb::dict capsules_of(const Snapshot& snapshot, const std::vector<std::string>& n
   return torch_capsules(snapshot, names);
 }
 
-ShardedTensors as_sharded(const State& state) {
-  ShardedTensors tensors;
-  for (const auto& [name, value] : state) {
-    const Tensor* plain = std::get_if<Tensor>(&value);
-    tensors.emplace_hint(
-        tensors.end(), name,
-        plain == nullptr
-            ? std::get<Sharded>(value)
-            : Sharded{*plain, {plain->shape().begin(), plain->shape().end()}, Layout::whole()});
-  }
-  return tensors;
-}
-
 std::uint64_t publish(const Bus& bus, std::string_view name, const State& state,
                       const PublishOptions& options) {
   return bus.publish(name, as_sharded(state), options);
-}
-
-void read_into(const Snapshot& snapshot, const std::variant<Destinations, State>& destinations,
-               bool cast, const std::optional<Stream>& stream) {
-  const CopyOptions options{.cast = cast, .stream = stream};
-  if (const auto* known = std::get_if<Destinations>(&destinations)) {
-    return snapshot.read_into(*known, options);
-  }
-  snapshot.read_into(as_sharded(std::get<State>(destinations)), options);
 }
 
 auto shards_of(const Snapshot& snapshot, std::string_view name) {
@@ -236,7 +199,7 @@ void bind_versions(nb::module_& module) {
       .def("tensor", &tensor_of, "name"_a)
       .def("shards", &shards_of, "name"_a, Blocking())
       .def("verify", &Snapshot::verify, Blocking())
-      .def("read_into", &read_into, "destinations"_a, "cast"_a, "stream"_a.none(), Blocking())
+      .def("read_into", &read_into<Snapshot>, "destinations"_a, "cast"_a, "stream"_a.none(), Blocking())
       .def("save", &save, "path"_a, "progress"_a.none(), Blocking())
       .def("torch_capsules", &capsules_of, "names"_a,
            nb::sig("def torch_capsules(self, names: collections.abc.Sequence[str])"

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <tensorbus/bus.hpp>
+#include <tensorbus/remote.hpp>
 
 #include "host_array.hpp"
 
@@ -85,7 +86,7 @@ class MessageWriter : public Writing<Writer> {
 
 /// The base of tensorbus.Reader.
 struct MessageReader {
-  MessageReader(const Bus& bus, std::string_view name, int index, nb::handle timeout)
+  MessageReader(const auto& bus, std::string_view name, int index, nb::handle timeout)
       : end(without_gil([&, options = ReaderOptions{index, read_timeout(timeout)}] {
           return bus.reader(name, options);
         })) {}
@@ -170,6 +171,8 @@ void bind_channels(nb::module_& module) {
   bind_reading<MessageReader>(module, "MessageReader",
                               "def receive(self, timeout: float | None = None) -> Message")
       .def(nb::init<const Bus&, std::string_view, int, nb::handle>(), "bus"_a, "name"_a, "index"_a,
+           "timeout"_a.none())
+      .def(nb::init<const RemoteBus&, std::string_view, int, nb::handle>(), "bus"_a, "name"_a, "index"_a,
            "timeout"_a.none());
 }
 

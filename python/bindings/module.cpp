@@ -98,6 +98,7 @@ NB_MODULE(_core, module) {
   tensorbus::python::bind_kernels(module);
   tensorbus::python::bind_token_queues(module);
   tensorbus::python::bind_bus(module);
+  tensorbus::python::bind_remote(module);
   tensorbus::python::bind_channels(module);
   tensorbus::python::bind_tokens(module);
   tensorbus::python::bind_groups(module);

@@ -1,5 +1,6 @@
 #include <array>
 #include <tensorbus/bus.hpp>
+#include <tensorbus/remote.hpp>
 #include <tensorbus/tokens.hpp>
 
 #include "arguments.hpp"
@@ -98,7 +99,7 @@ class StepWriter : public Writing<TokenWriter> {
 
 /// The base of tensorbus.TokenReader.
 struct StepReader {
-  StepReader(const Bus& bus, std::string_view name, int index, nb::handle timeout)
+  StepReader(const auto& bus, std::string_view name, int index, nb::handle timeout)
       : end(without_gil([&, options = ReaderOptions{index, read_timeout(timeout)}] {
           return bus.token_reader(name, options);
         })) {}
@@ -157,6 +158,8 @@ void bind_tokens(nb::module_& module) {
   bind_reading<StepReader>(module, "StepReader",
                            "def receive(self, timeout: float | None = None) -> Step")
       .def(nb::init<const Bus&, std::string_view, int, nb::handle>(), "bus"_a, "name"_a, "index"_a,
+           "timeout"_a.none())
+      .def(nb::init<const RemoteBus&, std::string_view, int, nb::handle>(), "bus"_a, "name"_a, "index"_a,
            "timeout"_a.none());
 }
 

@@ -36,6 +36,7 @@ from ._listing import ChannelStatus, Description, Listing, ReaderStatus, TensorI
 from ._placements import Partial, Replicate, Shard
 from ._plan import Piece, Plan, plan
 from ._reader import Reader, TokenReader
+from ._remote import RemoteBus, RemoteSnapshot, Server
 from ._reshard import reshard
 from ._sharded import Sharded, as_sharded
 from ._snapshot import Snapshot
@@ -79,7 +80,10 @@ __all__ = [
     "PluginStatus",
     "Reader",
     "ReaderStatus",
+    "RemoteBus",
+    "RemoteSnapshot",
     "Replicate",
+    "Server",
     "Shard",
     "Sharded",
     "SlotState",

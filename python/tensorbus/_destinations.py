@@ -66,6 +66,17 @@ class Destinations:
         return f"<tensorbus.Destinations, {self._count} tensors>"
 
 
+def read_into(
+    snapshot: _core.Snapshot | _core.RemoteSnapshot, dests: object, cast: bool, stream: object
+) -> None:
+    if isinstance(dests, Destinations):
+        snapshot.read_into(dests._native, bool(cast), dests._intake.prepare(stream))
+        return
+    intake = Borrowing(stream)
+    taken = take_state(intake, dests, Use.WRITE, f'read_into from "{snapshot.name}"')
+    snapshot.read_into(taken, bool(cast), intake.stream_to_follow())
+
+
 class _Remembering(Intake):
     """Keeps what each later read must ask again: the current streams, and what has been freed."""
 

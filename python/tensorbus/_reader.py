@@ -124,8 +124,8 @@ class Reader(_core.MessageReader, _Reading[_core.Message]):
     Iteration, with `for` or `async for`, ends when the writer or this reader closes.
     """
 
-    def __init__(self, bus: _core.Bus, name: str, index: int, timeout: float | None) -> None:
-        if not isinstance(bus, _core.Bus):
+    def __init__(self, bus: _core.Bus | _core.RemoteBus, name: str, index: int, timeout: float | None) -> None:
+        if not isinstance(bus, _core.Bus | _core.RemoteBus):
             raise InvalidArgument("a Reader is made by Bus.reader")
         super().__init__(bus, name, index, timeout)
         self._start(name, index)
@@ -137,8 +137,8 @@ class TokenReader(_core.StepReader, _Reading[_core.Step]):
     A step counts as consumed when the next is asked for, or the reader closes.
     """
 
-    def __init__(self, bus: _core.Bus, name: str, index: int, timeout: float | None) -> None:
-        if not isinstance(bus, _core.Bus):
+    def __init__(self, bus: _core.Bus | _core.RemoteBus, name: str, index: int, timeout: float | None) -> None:
+        if not isinstance(bus, _core.Bus | _core.RemoteBus):
             raise InvalidArgument("a TokenReader is made by Bus.token_reader")
         super().__init__(bus, name, index, timeout)
         self._start(name, index)

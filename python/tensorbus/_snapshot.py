@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from . import _check, _core, _published
-from ._destinations import Borrowing, Destinations, take_state
+from ._destinations import Destinations, read_into
 from ._errors import Closed, NotFound
-from ._intake import Use
 from ._sharded import Sharded
 from ._tensor import Tensor
 
@@ -101,13 +100,7 @@ class Snapshot(Mapping[str, Tensor]):
         A destination is a whole tensor, a `Sharded` or a DTensor. All is checked before a byte
         moves, and the plan is kept for later versions. `cast` and `stream` are as for `copy`.
         """
-        native = self._opened()
-        if isinstance(dests, Destinations):
-            native.read_into(dests._native, bool(cast), dests._intake.prepare(stream))
-            return
-        intake = Borrowing(stream)
-        taken = take_state(intake, dests, Use.WRITE, f'read_into from "{self._name}"')
-        native.read_into(taken, bool(cast), intake.stream_to_follow())
+        read_into(self._opened(), dests, cast, stream)
 
     def verify(self) -> None:
         """Raises Corrupt if a tensor has changed since it was published with `checksum=True`.

@@ -160,18 +160,34 @@ void Receiver::mark_end_seen() {
   attached_.on_spent();
 }
 
+Receiver::Outlook Receiver::look() {
+  const Turn turn(*this, forever);
+  const bool ended = has_ended();
+  if (has_message()) return Outlook::message;
+  if (ended) return Outlook::end;
+  keep_descriptor_true();
+  return Outlook::nothing;
+}
+
+Error Receiver::ending() const {
+  if (attached_.ending) return attached_.ending();
+  const std::string drops =
+      ring_.dropped() == 0 ? "" : text(", having dropped {} messages", ring_.dropped());
+  if (ring_.ending() == TB_RING_CLOSED) {
+    return Error(text("its writer has closed it{}", drops), ErrorKind::closed);
+  }
+  const auto fault = ring_.fault();
+  const char* fate = ring_.ending() == TB_RING_ABORTED ? "aborted it" : "died without closing it";
+  return Error(text("its writer (process {}) {}", attached_.writer_pid,
+                    fault ? text("failed: {}", fault->what()) : fate + drops),
+               ErrorKind::peer_died);
+}
+
 void Receiver::fail_ended() {
   mark_end_seen();
   if (polled_ && !std::exchange(ringing_, true)) ring_own_doorbell();
-  const std::string drops =
-      ring_.dropped() == 0 ? "" : text(", having dropped {} messages", ring_.dropped());
-  if (ring_.ending() == TB_RING_CLOSED) fail<Closed>("its writer has closed it{}", drops);
-  if (const auto fault = ring_.fault()) {
-    fail<PeerDied>("its writer (process {}) failed: {}", attached_.writer_pid, fault->what());
-  }
-  fail<PeerDied>("its writer (process {}) {}{}", attached_.writer_pid,
-                 ring_.ending() == TB_RING_ABORTED ? "aborted it" : "died without closing it",
-                 drops);
+  const Error error = ending();
+  fail_as(error.kind(), error.what());
 }
 
 void Receiver::fail_timed_out() {
@@ -212,6 +228,7 @@ void Receiver::close() {
   ring_own_doorbell();
   attached_.seat.reset();
   attached_.on_spent = nullptr;
+  attached_.ending = nullptr;
 }
 
 }  // namespace tensorbus::detail

@@ -21,6 +21,8 @@ struct Attachment {
   std::int32_t writer_pid = 0;
   /// Called once every reader has seen the end. It also keeps the name through a keeper's death.
   std::function<void()> on_spent;
+  /// Says why it has ended, if the ring only mirrors one on another host.
+  std::function<Error()> ending{};
 };
 
 namespace detail {
@@ -36,6 +38,16 @@ class Receiver : Immovable {
   [[nodiscard]] bool receive(Delivery& delivery, Duration timeout);
   [[noreturn]] void fail_timed_out();
 
+  enum class Outlook : std::uint8_t { nothing, message, end };
+  /// What receive() would find. Unlike that, it does not count as seeing the end.
+  [[nodiscard]] Outlook look();
+  void mark_end_seen();
+  /// What receive() throws at the end.
+  [[nodiscard]] Error ending() const;
+  [[nodiscard]] const Ring& ring() const noexcept { return ring_; }
+  /// The number of the next message.
+  [[nodiscard]] std::uint64_t next() const noexcept { return next_; }
+
   [[nodiscard]] int descriptor();
   [[nodiscard]] std::uint64_t dropped() const;
   void close();
@@ -48,7 +60,6 @@ class Receiver : Immovable {
   void take(Delivery& delivery);
   [[nodiscard]] bool wait(Duration timeout);
   [[noreturn]] void fail_ended();
-  void mark_end_seen();
 
   /// Silences the doorbell and asks for it to be rung. False if there is no need to wait.
   [[nodiscard]] bool arm();

@@ -6,12 +6,14 @@
 
 namespace tensorbus {
 
-Seat::Seat(std::shared_ptr<const Ring> ring, std::size_t index, os::Descriptor lock)
+Seat::Seat(std::shared_ptr<const Ring> ring, std::size_t index, os::Descriptor lock,
+           std::function<void(std::uint64_t)> on_consumed)
     : ring_(std::move(ring)),
       shared_(ring_->seat(index)),
       lock_(std::move(lock)),
       consumed_(shared(shared_.consumed).load()),
-      early_(ring_->shape().slots) {
+      early_(ring_->shape().slots),
+      on_consumed_(std::move(on_consumed)) {
   shared(shared_.pid).store(::getpid());
   // The last reader may have been killed between making room and saying so.
   ring_->wake_writer();
@@ -33,6 +35,7 @@ void Seat::release(std::uint64_t message) noexcept {
   while (early_[++consumed_ & mask]) early_[consumed_ & mask] = false;
   shared(shared_.consumed).store(consumed_);  // Release: "consumed"
   ring_->wake_writer();
+  if (on_consumed_) on_consumed_(consumed_);
 }
 
 std::span<const std::byte> Delivery::payload() const {

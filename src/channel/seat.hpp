@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -14,7 +15,9 @@ namespace tensorbus {
 /// order, and the writer learns of those before the oldest that is still held.
 class Seat : Immovable {
  public:
-  Seat(std::shared_ptr<const Ring> ring, std::size_t index, os::Descriptor lock);
+  /// `on_consumed` hears of each rise of consumed(), in order, and does not throw.
+  Seat(std::shared_ptr<const Ring> ring, std::size_t index, os::Descriptor lock,
+       std::function<void(std::uint64_t)> on_consumed = {});
 
   [[nodiscard]] bool is_here() const noexcept { return birthplace_.is_this_process(); }
   /// The first message that has not been released.
@@ -30,6 +33,7 @@ class Seat : Immovable {
   std::uint64_t consumed_;
   /// By slot: released ahead of an older message.
   std::vector<bool> early_;
+  std::function<void(std::uint64_t)> on_consumed_;
 };
 
 namespace detail {

@@ -17,8 +17,11 @@ struct Introduction {
   static constexpr keeper::Kind kind{80};
   std::string address;
   std::uint64_t tag = 0;
+  /// UCX trusts an address, and may end the process over a damaged one.
+  std::uint64_t checksum = sum();
 
-  static auto fields(auto& self) { return std::tie(self.address, self.tag); }
+  [[nodiscard]] std::uint64_t sum() const { return fingerprint(address); }
+  static auto fields(auto& self) { return std::tie(self.address, self.tag, self.checksum); }
 };
 
 }  // namespace
@@ -59,6 +62,7 @@ Link::Link(std::shared_ptr<Port> port, keeper::Connection control, Deadline dead
     const auto reply = control_.exchange(keeper::Frame::of(own), deadline);
     if (!reply) fail<Timeout>("the peer does not answer");
     const auto theirs = reply->as<Introduction>();
+    if (theirs.checksum != theirs.sum()) fail<Corrupt>("the peer's address is damaged");
     peers_tag_ = theirs.tag;
     endpoint_ = port_->worker().connect(theirs.address);
   });

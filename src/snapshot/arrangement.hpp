@@ -20,6 +20,13 @@ class Arrangement {
     std::int64_t bytes = 0;
   };
 
+  /// The source goes there packed, row-major.
+  struct Copy {
+    View source;
+    std::uint32_t region = 0;
+    std::int64_t offset = 0;
+  };
+
   Arrangement() = default;
   /// For a copy of the tensors. Those that overlap keep doing so, and keep their strides, if the
   /// memory around them has no gaps. Any other is packed, row-major.
@@ -31,6 +38,7 @@ class Arrangement {
 
   [[nodiscard]] const std::vector<Region>& regions() const noexcept { return regions_; }
   [[nodiscard]] const std::vector<TensorRecord>& records() const noexcept { return records_; }
+  [[nodiscard]] const std::vector<Copy>& copies() const noexcept { return copies_; }
   /// Without the padding.
   [[nodiscard]] std::int64_t nbytes() const noexcept { return nbytes_; }
 
@@ -38,12 +46,6 @@ class Arrangement {
   void fill(std::span<const Place> bases, const std::optional<Stream>& stream) const;
 
  private:
-  struct Copy {
-    View source;
-    std::uint32_t region = 0;
-    std::int64_t offset = 0;
-  };
-
   /// Makes room for the source, packed, that many bytes past an aligned address.
   [[nodiscard]] Copy place(View source, Backend& target, std::int64_t misalignment = 0);
   [[nodiscard]] std::uint32_t region_of(Backend& backend);

@@ -36,6 +36,7 @@ Table table_of(std::vector<TensorRecord> records, const ShardedTensors* sharded)
     const auto [known, is_new] = numbers.try_emplace(tensor.layout, table.layouts.size());
     if (is_new) table.layouts.push_back(tensor.layout.encode());
     record.sharding = {known->second, tensor.global_shape, tensor.rank};
+    record.name = record.name.substr(0, record.name.find(TensorRecord::shard_mark));
   }
   return table;
 }

@@ -22,7 +22,8 @@ struct Terms {
   Metadata metadata;
   keeper::Portion portion;
   bool checksum = false;
-  /// How each tensor is sharded, if any is. It outlives the commit.
+  /// How each tensor is sharded, if any is. It outlives the commit. Several shards of one tensor
+  /// are named as in an Index.
   const ShardedTensors* sharded = nullptr;
 
   /// From any of the public options, checked.

@@ -10,17 +10,6 @@
 namespace tensorbus {
 namespace {
 
-/// A destination that has memory, and the tensor that it gets.
-struct Pairing {
-  const Target* target;
-  const Region* local;
-  const IndexedTensor* source;
-  /// Identities, because two mappings of the same memory overlap at different addresses.
-  std::uint64_t begin = identity_of(Bases().resolve(local->start) + local->geometry.extent().begin);
-  std::uint64_t end = begin + static_cast<std::uint64_t>(local->geometry.extent().end -
-                                                         local->geometry.extent().begin);
-};
-
 bool share_a_byte(const Region& first, const Region& second) {
   const auto storage = std::make_shared<Storage>(Storage{first.start.backend});
   const View one{storage, Bases().resolve(first.start), first.geometry};
@@ -100,15 +89,28 @@ std::vector<Pairing> distinct(std::vector<Pairing> pairings, const Locate& locat
 
 }  // namespace
 
-ReadPlan::ReadPlan(Question question, Locate locate) : question_(std::move(question)) {
+Pairing::Pairing(const Target& destination, const Region& memory, const IndexedTensor& tensor)
+    : target(&destination),
+      local(&memory),
+      source(&tensor),
+      begin(identity_of(Bases().resolve(memory.start) + memory.geometry.extent().begin)),
+      end(begin + static_cast<std::uint64_t>(memory.geometry.extent().end -
+                                             memory.geometry.extent().begin)) {}
+
+std::vector<Pairing> pair_up(const TargetList& targets, const Index& index, bool cast,
+                             const Locate& locate) {
   std::vector<Pairing> pairings;
-  for (const Target& target : *question_.targets) {
+  for (const Target& target : targets) {
     target.in_context([&] {
-      const IndexedTensor& source = source_of(target, *question_.index, question_.cast);
-      if (target.local) pairings.push_back({&target, &*target.local, &source});
+      const IndexedTensor& source = source_of(target, index, cast);
+      if (target.local) pairings.emplace_back(target, *target.local, source);
     });
   }
-  pairings = distinct(std::move(pairings), locate);
+  return distinct(std::move(pairings), locate);
+}
+
+ReadPlan::ReadPlan(Question question, Locate locate) : question_(std::move(question)) {
+  const auto pairings = pair_up(*question_.targets, *question_.index, question_.cast, locate);
   Gatherer gatherer(std::move(locate));
   for (const Pairing& pairing : pairings) {
     const Target& target = *pairing.target;

@@ -9,6 +9,22 @@
 
 namespace tensorbus {
 
+/// A destination that has memory, and the tensor that it gets.
+struct Pairing {
+  Pairing(const Target& destination, const Region& memory, const IndexedTensor& tensor);
+
+  const Target* target;
+  const Region* local;
+  const IndexedTensor* source;
+  /// Identities, because two mappings of the same memory overlap at different addresses.
+  std::uint64_t begin;
+  std::uint64_t end;
+};
+
+/// Throws for a destination that does not fit or overlaps another. Of tied ones it keeps one.
+[[nodiscard]] std::vector<Pairing> pair_up(const TargetList& targets, const Index& index, bool cast,
+                                           const Locate& locate);
+
 /// The copies that fill some destinations from any version that is laid out in one way.
 class ReadPlan : Immovable {
  public:

@@ -14,6 +14,7 @@ import pytest
 import safetensors.numpy
 
 import tensorbus as tb
+from support_hosts import has_network
 from support import serving
 
 WEIGHTS = {"embed": np.arange(512, dtype=np.float32).reshape(2, 256), "scale": np.array(3, np.int8)}
@@ -242,6 +243,7 @@ def test_doctor_tries_each_path_and_leaves_nothing_behind(run, bus_dir, tmp_path
     findings = findings_of(run("doctor", "--json", TMPDIR=str(tmp_path)))
     for check in ("allocation", "strided copy", "kernels", "sharing", "sharing in place", "tokens"):
         assert findings[device, check]["ok"], findings[device, check]
+    assert findings["network", "pull"]["ok"] == has_network(), findings["network", "pull"]
     assert "no keeper" in findings["bus", "directory"]["detail"]
     assert not any("tensorbus[" in finding["detail"] for finding in findings.values())
     assert list(bus_dir.iterdir()) == list(tmp_path.iterdir()) == []

@@ -13,6 +13,7 @@ from safetensors.numpy import save_file
 
 import tensorbus as tb
 from payloads import noise
+from support_remote import running
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 needs_transformers = pytest.mark.skipif(
@@ -130,6 +131,20 @@ def test_the_softmax_example_matches_numpy_on_every_device_that_has_kernels():
 @pytest.mark.gpu
 def test_the_softmax_example_matches_numpy_on_cuda():
     assert "matches NumPy" in output_of("softmax.py", "cuda:0")
+
+
+@pytest.mark.full
+@pytest.mark.timeout(300)
+def test_the_weight_sync_runs_between_two_hosts(hosts):
+    example = sys.executable, EXAMPLES / "weight_sync.py", "--steps", "2"
+    with running(hosts[0], *example, "--listen", f"{hosts[0].address}:0") as trainer:
+        address = trainer.stdout.readline().split()[-1]
+        with running(hosts[1], *example, "--from", address) as engine:
+            output, errors = engine.communicate(timeout=280)
+        assert engine.returncode == 0, errors
+        assert trainer.wait(60) == 0
+    assert output.count(b"parameters are byte-equal, and the logits match") == 4
+    assert hosts[0].holder is None or hosts[0].bytes_sent() > 4 * 2 * 500_000
 
 
 @pytest.mark.full

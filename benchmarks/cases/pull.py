@@ -1,0 +1,82 @@
+"""Pull 1 GiB into warm memory between two network namespaces, beside ucx_perftest's tagged sends.
+
+ucx_perftest sends one buffer of 4 MiB again and again, so it stays in the cache, and checks nothing.
+"""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tensorbus as tb
+from harness import Absent, Contender, Result, Settings, check, interleave, wait_until, within
+from hosts import two_hosts
+from tensorbus.__main__ import command_path
+
+TOTAL_BYTES, MESSAGE_BYTES = 1 << 30, 4 << 20
+PORT = 13337
+
+
+@contextlib.contextmanager
+def running(host: Any, *words: object, **settings: str) -> Iterator[subprocess.Popen[str]]:
+    command = [*host.prefix, *map(str, words)]
+    environment = {**os.environ, **host.environment, **settings}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def by_perftest(hosts: list[Any], **settings: str) -> float:
+    settings |= {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "wire"}
+    sockets = Path(f"/proc/{hosts[1].holder}/net/tcp")
+    test = "-t", "tag_bw", "-s", MESSAGE_BYTES, "-n", TOTAL_BYTES // MESSAGE_BYTES, "-w", 16, "-f"
+    with running(hosts[1], "ucx_perftest", "-p", PORT, **settings):
+        wait_until(lambda: f":{PORT:04X} 00000000:0000 0A" in sockets.read_text(), "ucx_perftest")
+        words = "ucx_perftest", hosts[1].address, "-p", PORT, *test
+        with running(hosts[0], *words, **settings) as sender:
+            # The overall bandwidth, in MiB/s.
+            return TOTAL_BYTES / 2**20 / float(sender.communicate(timeout=60)[0].split()[-3])
+
+
+def by_pull(remote: tb.RemoteBus, there: tb.Bus, here: tb.Bus, source: Any) -> float:
+    # Memory that was left over from an earlier round must not pass the final check.
+    source[::4099] += np.uint64(1)
+    there.publish("model", {"weight": source})
+    start = time.perf_counter()
+    with remote.open("model") as snapshot:
+        snapshot.pull(here)
+    return time.perf_counter() - start
+
+
+def run(settings: Settings) -> Iterator[Result | Absent]:
+    source = np.random.default_rng().integers(2**64, size=TOTAL_BYTES // 8, dtype=np.uint64)
+    with contextlib.ExitStack() as stack:
+        hosts = stack.enter_context(two_hosts())
+        listen = command_path(), "serve", "--listen", f"{hosts[0].address}:0"
+        server = stack.enter_context(running(hosts[0], *listen))
+        assert server.stdout
+        address = server.stdout.readline().split()[-1]
+        hosts[1].enter()
+        there, here = (stack.enter_context(tb.Bus(host.bus)) for host in hosts)
+        remote = tb.RemoteBus(address)
+        contenders: dict[str, Contender] = {
+            "Pull 1 GiB into warm memory": lambda: by_pull(remote, there, here, source)
+        }
+        if shutil.which("ucx_perftest"):
+            contenders["ucx_perftest tag_bw"] = lambda: by_perftest(hosts)
+        # A name alternates between two segments, and each is cold once.
+        ours, *peers = interleave(contenders, rounds=7, warmup=2)
+        check(np.array_equal(np.asarray(here.open("model")["weight"]), source), "pull")
+        check(hosts[0].bytes_sent() > 9 * TOTAL_BYTES, "the link")
+    yield from (within(ours, peer, 1.25) for peer in peers)
+    if not peers:
+        yield Result(ours.name, ours.median, "ms")
+        yield Absent("ucx_perftest")

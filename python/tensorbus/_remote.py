@@ -1,0 +1,188 @@
+"""Snapshots and channels on other hosts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NoReturn
+
+from . import _check, _core, _device
+from ._bus import Bus
+from ._destinations import Destinations, read_into
+from ._errors import Closed, InvalidArgument, Unsupported
+from ._reader import Reader, TokenReader
+
+
+class Server:
+    """Lets those who know the secret read every name on a bus, until it is closed or collected."""
+
+    def __init__(self, bus: Bus, address: str, secret: str | None = None) -> None:
+        """Listens at "HOST:PORT", on threads of its own. With port 0 the system chooses one.
+
+        The default secret is $TENSORBUS_SECRET, else what is in the file $TENSORBUS_SECRET_FILE.
+        """
+        self._native = _core.listen(
+            _native_bus(bus), _check.text(address, "address"), _secret(secret)
+        )
+
+    @property
+    def address(self) -> str:
+        """With the port that it has."""
+        return self._native.address
+
+    def close(self) -> None:
+        """Its clients get PeerDied."""
+        self._native.close()
+
+    def __enter__(self) -> Server:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise Unsupported("a Server cannot be pickled; pass its address")
+
+    def __repr__(self) -> str:
+        return f"<tensorbus.Server on {self.address}>"
+
+
+class RemoteBus:
+    """The bus that a Server offers, or those of the several hosts that a trainer runs on.
+
+    It is safe to use from many threads, and connects again after a failure or in a forked child.
+    """
+
+    def __init__(
+        self, addresses: str | Sequence[str], secret: str | None = None, timeout: float | None = 10
+    ) -> None:
+        """`timeout` covers connecting, and then each silence of a host. `secret` is as Server's."""
+        listed = addresses if isinstance(addresses, list | tuple) else [addresses]
+        self._addresses = [_check.text(address, "an address") for address in listed]
+        self._native = _core.dial(self._addresses, _secret(secret), _check.timeout(timeout))
+
+    def open(
+        self, name: str, *, newer_than: int | None = None, timeout: float | None = 0
+    ) -> RemoteSnapshot:
+        """As `Bus.open`. Of several hosts, it joins versions that have one step and one run."""
+        newer_than = _check.optional_integer(newer_than, "newer_than", _check.UINT64)
+        name = _check.text(name, "name")
+        return RemoteSnapshot(self._native.open(name, newer_than, _check.timeout(timeout)))
+
+    def reader(self, name: str, index: int = 0, timeout: float | None = 10) -> Reader:
+        """As `Bus.reader`, on the first host. Losing that host ends it with PeerDied."""
+        index = _check.integer(index, "index", _check.INT32)
+        return Reader(self._native, _check.text(name, "name"), index, timeout)
+
+    def token_reader(self, name: str, index: int = 0, timeout: float | None = 10) -> TokenReader:
+        """As `reader`, for a channel of decoding steps."""
+        index = _check.integer(index, "index", _check.INT32)
+        return TokenReader(self._native, _check.text(name, "name"), index, timeout)
+
+    def __reduce__(self) -> NoReturn:
+        raise Unsupported("a RemoteBus cannot be pickled, as it holds a secret; pass its addresses")
+
+    def __repr__(self) -> str:
+        return f"tensorbus.RemoteBus({self._addresses!r})"
+
+
+class RemoteSnapshot:
+    """One version of a name on other hosts, which hold it until this is closed or collected.
+
+    If a transfer fails or is interrupted, open the name again.
+    """
+
+    def __init__(self, native: _core.RemoteSnapshot) -> None:
+        self._native: _core.RemoteSnapshot | None = native
+        self._name = native.name
+        self._version = native.version
+
+    def _opened(self) -> _core.RemoteSnapshot:
+        native = self._native
+        if native is None:
+            raise Closed(f'the remote snapshot of "{self._name}" has been closed; open it again')
+        return native
+
+    @property
+    def name(self) -> str:
+        """Its name on its own bus."""
+        return self._name
+
+    @property
+    def version(self) -> int:
+        """As the first host numbers it."""
+        return self._version
+
+    @property
+    def step(self) -> int | None:
+        """The publisher's own number for this version, if it gave one."""
+        return self._opened().step
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """A copy of the publisher's notes."""
+        return self._opened().metadata
+
+    @property
+    def specs(self) -> dict[str, tuple[tuple[int, ...], str]]:
+        """The global shape and the dtype of each tensor."""
+        specs = self._opened().specs()
+        return {name: (tuple(shape), dtype.name) for name, (shape, dtype) in specs.items()}
+
+    def read_into(
+        self,
+        dests: Mapping[str, object] | Destinations,
+        *,
+        cast: bool = False,
+        stream: object = None,
+    ) -> None:
+        """As `Snapshot.read_into`. Only the elements that the destinations hold are fetched.
+
+        If a host is lost meanwhile, they are left partly written.
+        """
+        read_into(self._opened(), dests, cast, stream)
+
+    def pull(
+        self,
+        bus: Bus,
+        name: str | None = None,
+        device: object = "cpu",
+        persist: bool = True,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> int:
+        """Makes a copy the name's next version on that bus, atomically, and returns its number.
+
+        `name` is by default the one that it has. The other options are those of `Bus.load`.
+        """
+        _check.optional_callback(progress, "progress")
+        name = None if name is None else _check.text(name, "name")
+        place = _device.parse(device)
+        return self._opened().pull(_native_bus(bus), name, place, bool(persist), progress)
+
+    def close(self) -> None:
+        """Lets the hosts free the version."""
+        self._native = None
+
+    def __enter__(self) -> RemoteSnapshot:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise Unsupported("a RemoteSnapshot cannot be pickled; open it in the process that reads")
+
+    def __repr__(self) -> str:
+        return f"<tensorbus.RemoteSnapshot {self._name!r} version {self._version}>"
+
+
+def _native_bus(bus: object) -> _core.Bus:
+    if not isinstance(bus, Bus):
+        raise _check.wrong("bus", "a Bus", bus)
+    return bus._native
+
+
+def _secret(secret: object) -> str | None:
+    """The usual checks would quote it in their errors."""
+    if secret is None or (isinstance(secret, str) and secret.isprintable()):
+        return secret
+    raise InvalidArgument("secret must be a str of printable characters, or None")

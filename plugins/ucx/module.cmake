@@ -11,6 +11,10 @@ if(NOT (TENSORBUS_UCX_INCLUDE_DIR AND TENSORBUS_UCP_LIBRARY AND TENSORBUS_UCS_LI
 endif()
 
 add_library(tensorbus_ucx MODULE ucx/module.cpp ucx/worker.cpp)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  target_sources(tensorbus_ucx PRIVATE ucx/checksum_avx2.cpp)
+  set_property(SOURCE ucx/checksum_avx2.cpp PROPERTY COMPILE_OPTIONS -mavx2)
+endif()
 target_include_directories(tensorbus_ucx PRIVATE .)
 target_include_directories(tensorbus_ucx SYSTEM PRIVATE
   ${TENSORBUS_UCX_INCLUDE_DIR} ${TENSORBUS_XXHASH_INCLUDE_DIR})

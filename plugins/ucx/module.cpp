@@ -10,6 +10,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "ucx/checksum.hpp"
 #include "ucx/worker.hpp"
 
 namespace tensorbus::ucx {
@@ -37,6 +38,9 @@ class Linked final : public Module {
 
   [[nodiscard]] std::uint64_t checksum(std::span<const std::byte> bytes,
                                        std::uint64_t seed) const noexcept override {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) return checksum_with_avx2(bytes.data(), bytes.size(), seed);
+#endif
     return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
   }
 

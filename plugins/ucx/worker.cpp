@@ -99,6 +99,18 @@ void prefer(ucp_config_t* config, const std::string& name, const std::string& va
   check(ucp_config_modify(config, name.c_str(), value.c_str()), "UCX refuses its " + name);
 }
 
+/// By default a long message crosses TCP in 8 KiB, with a system call for each. The two sizes must
+/// suit each other, so if the user has set either, both are left alone.
+void widen_tcp_segments(ucp_config_t* config) {
+  if (std::getenv("UCX_TCP_TX_SEG_SIZE") != nullptr) return;
+  if (std::getenv("UCX_TCP_RX_SEG_SIZE") != nullptr) return;
+  // Releases differ in whether a transport's setting takes its prefix here, and some refuse the
+  // other form. Two segments of this size carry 1 MiB and its headers.
+  for (const char* name : {"TX_SEG_SIZE", "RX_SEG_SIZE", "TCP_TX_SEG_SIZE", "TCP_RX_SEG_SIZE"}) {
+    ucp_config_modify(config, name, "520K");
+  }
+}
+
 ucp_context_h create_context(const std::string& interface) {
   ucp_config_t* read = nullptr;
   check(ucp_config_read(nullptr, nullptr, &read), "UCX cannot read its settings");
@@ -106,6 +118,7 @@ ucp_context_h create_context(const std::string& interface) {
   prefer(read, "NET_DEVICES", interface);
   // Two buses on one machine may share no memory, as between containers.
   prefer(read, "TLS", "^sm");
+  widen_tcp_segments(read);
   ucp_params_t parameters{};
   parameters.field_mask = UCP_PARAM_FIELD_FEATURES;
   parameters.features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP;

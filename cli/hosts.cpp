@@ -53,8 +53,8 @@ void run_listen(const Arguments& arguments) {
 void run_pull(const Arguments& arguments) {
   const RemoteBus remote(split_at_commas(arguments.address.value()));
   const Bus bus(arguments.directory);
-  RemoteOpenOptions next{.timeout =
-                             arguments.wait.value_or(arguments.follow ? forever : Duration::zero())};
+  RemoteOpenOptions next{
+      .timeout = arguments.wait.value_or(arguments.follow ? forever : Duration::zero())};
   do {
     const RemoteSnapshot snapshot = remote.open(arguments.name, next);
     pull_one(snapshot, bus, arguments);

@@ -9,12 +9,12 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
-#include <system_error>
 #include <random>
+#include <system_error>
 #include <tensorbus/bus.hpp>
-#include <tensorbus/remote.hpp>
 #include <tensorbus/error.hpp>
 #include <tensorbus/kernel.hpp>
+#include <tensorbus/remote.hpp>
 
 #include "output.hpp"
 
@@ -110,7 +110,8 @@ void try_reading(const std::filesystem::path& bus, Device device) {
 
 void try_network(const std::filesystem::path& bus) {
   std::random_device random;
-  const std::string secret = text("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+  const std::string secret =
+      text("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
   const Bus connection(bus);
   const Server server(connection, "127.0.0.1:0", {secret});
   connection.publish("offered", {{"sample", make_sample(Device())}});

@@ -54,6 +54,11 @@ class Worker {
   /// True if descriptor() will become readable once there is something to do.
   [[nodiscard]] virtual bool arm() noexcept = 0;
   [[nodiscard]] virtual int descriptor() const noexcept = 0;
+
+  /// The last resort, for a request that UCX will not end: the worker makes no more progress, so it
+  /// touches no buffer again, and each of its endpoints has a problem.
+  virtual void halt() noexcept = 0;
+  [[nodiscard]] virtual bool is_halted() const noexcept = 0;
 };
 
 using Digest = std::array<std::uint8_t, 32>;

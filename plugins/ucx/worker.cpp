@@ -20,7 +20,7 @@ struct Releaser {
   void operator()(auto* handle) const noexcept { Release(handle); }
 };
 
-/// It must have ended before it is destroyed.
+/// It must have ended, or its worker have halted, before it is destroyed.
 class TaggedRequest final : public Request {
  public:
   TaggedRequest(ucp_worker_h worker, ucs_status_ptr_t started, bool receives) noexcept
@@ -57,7 +57,8 @@ class TaggedRequest final : public Request {
 
 class TaggedEndpoint final : public Endpoint {
  public:
-  TaggedEndpoint(ucp_worker_h worker, const std::string& address) : worker_(worker) {
+  TaggedEndpoint(ucp_worker_h worker, const std::string& address, const bool& is_halted)
+      : worker_(worker), is_halted_(is_halted) {
     ucp_ep_params_t parameters{};
     parameters.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
                             UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
@@ -71,6 +72,7 @@ class TaggedEndpoint final : public Endpoint {
   }
 
   ~TaggedEndpoint() override {
+    if (is_halted_) return;  // it goes with the worker
     ucp_request_param_t parameters{};
     parameters.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
     parameters.flags = UCP_EP_CLOSE_FLAG_FORCE;
@@ -84,11 +86,13 @@ class TaggedEndpoint final : public Endpoint {
         worker_, ucp_tag_send_nbx(endpoint_, bytes.data(), bytes.size(), tag, &parameters), false);
   }
   [[nodiscard]] const char* problem() const noexcept override {
+    if (is_halted_) return "UCX could not end a transfer with a lost peer";
     return status_ == UCS_OK ? nullptr : ucs_status_string(status_);
   }
 
  private:
   ucp_worker_h worker_;
+  const bool& is_halted_;
   ucp_ep_h endpoint_ = nullptr;
   ucs_status_t status_ = UCS_OK;
 };
@@ -109,6 +113,8 @@ void widen_tcp_segments(ucp_config_t* config) {
   for (const char* name : {"TX_SEG_SIZE", "RX_SEG_SIZE", "TCP_TX_SEG_SIZE", "TCP_RX_SEG_SIZE"}) {
     ucp_config_modify(config, name, "520K");
   }
+  // UCX cannot end a receive that has got only some segments of an eager message.
+  if (std::getenv("UCX_NET_DEVICES") == nullptr) prefer(config, "RNDV_THRESH", "513K");
 }
 
 ucp_context_h create_context(const std::string& interface) {
@@ -149,7 +155,7 @@ class TaggedWorker final : public Worker {
   }
 
   std::unique_ptr<Endpoint> connect(const std::string& address) override {
-    return std::make_unique<TaggedEndpoint>(worker_.get(), address);
+    return std::make_unique<TaggedEndpoint>(worker_.get(), address, is_halted_);
   }
 
   std::unique_ptr<Request> receive(std::uint64_t tag, std::span<std::byte> bytes) override {
@@ -172,14 +178,19 @@ class TaggedWorker final : public Worker {
            (device_type == "hip" && has(UCS_MEMORY_TYPE_ROCM));
   }
 
-  bool progress() noexcept override { return ucp_worker_progress(worker_.get()) != 0; }
-  bool arm() noexcept override { return ucp_worker_arm(worker_.get()) == UCS_OK; }
+  bool progress() noexcept override {
+    return !is_halted_ && ucp_worker_progress(worker_.get()) != 0;
+  }
+  bool arm() noexcept override { return is_halted_ || ucp_worker_arm(worker_.get()) == UCS_OK; }
   [[nodiscard]] int descriptor() const noexcept override { return descriptor_; }
+  void halt() noexcept override { is_halted_ = true; }
+  [[nodiscard]] bool is_halted() const noexcept override { return is_halted_; }
 
  private:
   std::unique_ptr<ucp_context, Releaser<ucp_cleanup>> context_;
   std::unique_ptr<ucp_worker, Releaser<ucp_worker_destroy>> worker_;
   int descriptor_ = -1;
+  bool is_halted_ = false;
 };
 
 }  // namespace

@@ -199,7 +199,8 @@ void bind_versions(nb::module_& module) {
       .def("tensor", &tensor_of, "name"_a)
       .def("shards", &shards_of, "name"_a, Blocking())
       .def("verify", &Snapshot::verify, Blocking())
-      .def("read_into", &read_into<Snapshot>, "destinations"_a, "cast"_a, "stream"_a.none(), Blocking())
+      .def("read_into", &read_into<Snapshot>, "destinations"_a, "cast"_a, "stream"_a.none(),
+           Blocking())
       .def("save", &save, "path"_a, "progress"_a.none(), Blocking())
       .def("torch_capsules", &capsules_of, "names"_a,
            nb::sig("def torch_capsules(self, names: collections.abc.Sequence[str])"

@@ -13,7 +13,8 @@ namespace tensorbus::python {
 
 using Seconds = std::optional<double>;
 using State = std::map<std::string, std::variant<Tensor, Sharded>>;
-using ProgressCallback = nanobind::typed<nanobind::callable, nanobind::object(std::uint64_t, std::uint64_t)>;
+using ProgressCallback =
+    nanobind::typed<nanobind::callable, nanobind::object(std::uint64_t, std::uint64_t)>;
 
 inline Duration to_duration(Seconds seconds) { return seconds ? Duration(*seconds) : forever; }
 

@@ -159,8 +159,8 @@ void bind_tokens(nb::module_& module) {
                            "def receive(self, timeout: float | None = None) -> Step")
       .def(nb::init<const Bus&, std::string_view, int, nb::handle>(), "bus"_a, "name"_a, "index"_a,
            "timeout"_a.none())
-      .def(nb::init<const RemoteBus&, std::string_view, int, nb::handle>(), "bus"_a, "name"_a, "index"_a,
-           "timeout"_a.none());
+      .def(nb::init<const RemoteBus&, std::string_view, int, nb::handle>(), "bus"_a, "name"_a,
+           "index"_a, "timeout"_a.none());
 }
 
 }  // namespace tensorbus::python

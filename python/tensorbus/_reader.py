@@ -124,7 +124,9 @@ class Reader(_core.MessageReader, _Reading[_core.Message]):
     Iteration, with `for` or `async for`, ends when the writer or this reader closes.
     """
 
-    def __init__(self, bus: _core.Bus | _core.RemoteBus, name: str, index: int, timeout: float | None) -> None:
+    def __init__(
+        self, bus: _core.Bus | _core.RemoteBus, name: str, index: int, timeout: float | None
+    ) -> None:
         if not isinstance(bus, _core.Bus | _core.RemoteBus):
             raise InvalidArgument("a Reader is made by Bus.reader")
         super().__init__(bus, name, index, timeout)
@@ -137,7 +139,9 @@ class TokenReader(_core.StepReader, _Reading[_core.Step]):
     A step counts as consumed when the next is asked for, or the reader closes.
     """
 
-    def __init__(self, bus: _core.Bus | _core.RemoteBus, name: str, index: int, timeout: float | None) -> None:
+    def __init__(
+        self, bus: _core.Bus | _core.RemoteBus, name: str, index: int, timeout: float | None
+    ) -> None:
         if not isinstance(bus, _core.Bus | _core.RemoteBus):
             raise InvalidArgument("a TokenReader is made by Bus.token_reader")
         super().__init__(bus, name, index, timeout)

@@ -12,6 +12,8 @@ using Clock = Deadline::Clock;
 
 /// About a round trip over TCP, several times over.
 constexpr Duration spin_time = 200us;
+/// A transfer on a closed endpoint ends at once, unless UCX has lost track of it.
+constexpr Duration time_to_end = 300ms;
 
 struct Introduction {
   static constexpr keeper::Kind kind{80};
@@ -46,7 +48,11 @@ Transfer::~Transfer() {
   if (!request_ || request_->has_ended()) return;
   link_->sever();
   request_->cancel();
-  while (!request_->has_ended()) link_->port().worker().progress();
+  ucx::Worker& worker = link_->port().worker();
+  for (const auto start = Clock::now(); !request_->has_ended() && !worker.is_halted();) {
+    const bool is_late = Clock::now() - start > time_to_end;
+    if (!worker.progress() && is_late && !request_->has_ended()) worker.halt();
+  }
 }
 
 bool Transfer::has_ended() const {

@@ -1,6 +1,6 @@
 // Moves strided pieces of any device's memory over a link, in loads of which several are in flight.
-// A load that is one unbroken piece, in memory that UCX reaches, goes straight from or to its place.
-// Any other passes through a pinned buffer.
+// A load that is one unbroken piece, in memory that UCX reaches, goes straight from or to its
+// place. Any other passes through a pinned buffer.
 #pragma once
 
 #include <deque>

@@ -103,8 +103,9 @@ class Mirror final : public Background {
     kernels::tb_ring_slot& slot = ring_->slot(next_);
     const std::uint64_t offset = header.position % shape.area_bytes;
     const std::span<std::byte> room =
-        header.in_slot != 0 ? std::as_writable_bytes(std::span(slot.payload))
-                            : std::span(ring_->at(shape.area_at + offset), shape.area_bytes - offset);
+        header.in_slot != 0
+            ? std::as_writable_bytes(std::span(slot.payload))
+            : std::span(ring_->at(shape.area_at + offset), shape.area_bytes - offset);
     const bool follows = header.bytes > Parcel::most_enclosed;
     if (header.ticket != next_ + 1 || header.bytes > room.size() ||
         next_ - shared(ring_->seat(0).consumed).load() >= shape.slots ||
@@ -145,13 +146,12 @@ std::shared_ptr<Receiver> mirror_channel(std::shared_ptr<Wire> wire, std::string
       start_background<Mirror>(std::move(wire), std::move(address), start, request.has_steps);
   const auto on_consumed = [mirror](std::uint64_t until) { mirror->tell(Consumed{until}); };
   return os::make_unforked<Receiver>(
-      request.name,
-      Attachment{.ring = mirror->ring(),
-                 .seat = os::make_unforked<Seat>(mirror->ring(), std::size_t{0}, os::Descriptor(),
-                                                 on_consumed),
-                 .writer = std::make_shared<sync::Liveness>(mirror->liveness()),
-                 .on_spent = [mirror] { mirror->tell(SawEnd{}); },
-                 .ending = [mirror] { return mirror->ending(); }});
+      request.name, Attachment{.ring = mirror->ring(),
+                               .seat = os::make_unforked<Seat>(mirror->ring(), std::size_t{0},
+                                                               os::Descriptor(), on_consumed),
+                               .writer = std::make_shared<sync::Liveness>(mirror->liveness()),
+                               .on_spent = [mirror] { mirror->tell(SawEnd{}); },
+                               .ending = [mirror] { return mirror->ending(); }});
 }
 
 }  // namespace tensorbus::remote

@@ -58,9 +58,9 @@ void Offered::await_one_step(Duration timeout, Deadline deadline) {
     std::string shown;
     for (const Host& host : hosts_) {
       dialer_->at(host.number, [&] { check_joinable(host.offer); });
-      shown += text("{}{} has step {} of run {}", shown.empty() ? "" : ", ",
-                    dialer_->address(host.number), host.offer.step.value_or(0),
-                    quote(host.offer.run));
+      shown +=
+          text("{}{} has step {} of run {}", shown.empty() ? "" : ", ",
+               dialer_->address(host.number), host.offer.step.value_or(0), quote(host.offer.run));
     }
     Host& host = hosts_[next % hosts_.size()];
     const auto agrees = [&](const Host& other) { return same_step(other.offer, host.offer); };
@@ -117,7 +117,8 @@ void Offered::fetch(const Order& order) {
   shares.reserve(hosts_.size());
   for (const Host& host : hosts_) {
     if (has_checksums_) verify(host, order.records);
-    shares.emplace_back(*host.wire, dialer_->address(host.number), host.accepted.is_direct, order.stream);
+    shares.emplace_back(*host.wire, dialer_->address(host.number), host.accepted.is_direct,
+                        order.stream);
   }
   for (Transfer transfer : order.transfers) {
     const Host& host = *std::prev(

@@ -30,8 +30,9 @@ class StandIns : Immovable {
   [[nodiscard]] Region source_of(const View& view) const {
     const auto address = reinterpret_cast<std::intptr_t>(view.data);
     const auto start = std::prev(std::ranges::upper_bound(starts_, address));
-    return {{&host_backend(), static_cast<std::uint32_t>(start - starts_.begin()), address - *start},
-            view.geometry};
+    return {
+        {&host_backend(), static_cast<std::uint32_t>(start - starts_.begin()), address - *start},
+        view.geometry};
   }
 
   /// Both are by the records' names.
@@ -46,8 +47,9 @@ class StandIns : Immovable {
       std::byte* address = Bases().resolve({.offset = starts_[record->segment] + record->offset});
       tensors.emplace(record->name,
                       View{storage_, address, record->geometry, record->layout}.tensor());
-      sharded.emplace(record->name, Sharded{std::nullopt, tensor.shape,
-                                            tensor.layout.value_or(Layout::whole()), record->rank()});
+      sharded.emplace(record->name,
+                      Sharded{std::nullopt, tensor.shape, tensor.layout.value_or(Layout::whole()),
+                              record->rank()});
       records.push_back(record);
     }
   }

@@ -14,8 +14,8 @@ import pytest
 import safetensors.numpy
 
 import tensorbus as tb
-from support_hosts import has_network
 from support import serving
+from support_hosts import has_network
 
 WEIGHTS = {"embed": np.arange(512, dtype=np.float32).reshape(2, 256), "scale": np.array(3, np.int8)}
 

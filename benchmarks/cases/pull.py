@@ -1,6 +1,6 @@
 """Pull 1 GiB into warm memory between two network namespaces, beside ucx_perftest's tagged sends.
 
-ucx_perftest sends one buffer of 4 MiB again and again, so it stays in the cache, and checks nothing.
+ucx_perftest sends one buffer of 4 MiB, which stays in the cache, and it checks nothing.
 """
 
 import contextlib

@@ -15,7 +15,7 @@ constexpr std::size_t most_pieces_in_a_load = 4096;
 constexpr std::size_t pieces_in_a_request = 8192;
 
 /// Ends a thread whose sibling has failed.
-struct Abandoned {};
+struct Abandoned : std::exception {};
 
 Extract extract_of(const Transfer& piece) {
   Extract extract{piece.source.base, piece.source.offset, piece.run * piece.source_unit()};

@@ -30,7 +30,7 @@ void Session::run() {
   std::optional<Frame> frame;
   const auto has_come = [&] { return (frame = wire_.link().control().receive()).has_value(); };
   while (wire_.run_until(has_come, Deadline::never())) {
-    const Frame request = std::move(frame).value();
+    const Frame request = std::exchange(frame, std::nullopt).value();
     try {
       if (auto reply = answer(request)) wire_.tell(std::move(*reply));
     } catch (const Error& error) {

@@ -106,6 +106,18 @@ def test_a_killed_server_ends_a_pull_within_a_second(hosts, server, client):
     assert_same(tb.Bus(hosts[1].bus).open("model")["w"], first)
 
 
+@pytest.mark.full
+def test_a_message_that_ucx_cannot_end_does_not_hang_a_pull(command, secret, bus, monkeypatch):
+    """About every other kill leaves an eager message half received."""
+    monkeypatch.setenv("UCX_RNDV_THRESH", "inf")
+    bus.publish("model", {"w": np.zeros(256 << 20, "uint8")})
+    for _ in range(10):
+        with listening(command, Host("127.0.0.1", bus.directory, secret, None)) as server:
+            offered = tb.RemoteBus(server.address).open("model")
+            with pytest.raises(tb.PeerDied):
+                offered.pull(bus, "copy", progress=lambda *_: (server.kill(), server.wait()))
+
+
 def test_a_killed_puller_is_let_go_within_a_second(hosts, server, client):
     first = start_pull_and_pause(server, client)
     assert server.bus.describe("model").listing.reader_pids == [server.pid]

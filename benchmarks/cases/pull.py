@@ -21,6 +21,8 @@ from tensorbus.__main__ import command_path
 
 TOTAL_BYTES, MESSAGE_BYTES = 1 << 30, 4 << 20
 PORT = 13337
+#: What tensorbus asks of UCX.
+SEGMENTS = {"UCX_TCP_TX_SEG_SIZE": "520K", "UCX_TCP_RX_SEG_SIZE": "520K"}
 
 
 @contextlib.contextmanager
@@ -72,6 +74,7 @@ def run(settings: Settings) -> Iterator[Result | Absent]:
         }
         if shutil.which("ucx_perftest"):
             contenders["ucx_perftest tag_bw"] = lambda: by_perftest(hosts)
+            contenders["the same, with our segment size"] = lambda: by_perftest(hosts, **SEGMENTS)
         # A name alternates between two segments, and each is cold once.
         ours, *peers = interleave(contenders, rounds=7, warmup=2)
         check(np.array_equal(np.asarray(here.open("model")["weight"]), source), "pull")

@@ -1,6 +1,8 @@
 """Fixtures for all the Python tests. Each test has a bus of its own."""
 
+import contextlib
 import functools
+import secrets
 import shutil
 import tempfile
 from pathlib import Path
@@ -66,6 +68,29 @@ def hosts():
         pytest.skip("needs a build with UCX")
     with two_hosts() as both:
         yield both
+
+
+@pytest.fixture
+def secret(monkeypatch):
+    if not has_network():
+        pytest.skip("needs a build with UCX")
+    monkeypatch.setenv("TENSORBUS_SECRET", shared := secrets.token_hex(16))
+    return shared
+
+
+@pytest.fixture
+def far(secret):
+    """Makes a bus that is offered on loopback, whose server is its `server`."""
+    with contextlib.ExitStack() as stack:
+
+        def make():
+            directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="tensorbus-test-"))
+            stack.callback(tb.stop, directory)
+            bus = stack.enter_context(tb.Bus(directory))
+            bus.server = stack.enter_context(tb.Server(bus, "127.0.0.1:0"))
+            return bus
+
+        yield make
 
 
 @pytest.fixture(params=["cpu", "sim:0", CUDA])

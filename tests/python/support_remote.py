@@ -7,34 +7,6 @@ import subprocess
 
 import pytest
 
-import tensorbus as tb
-from support_hosts import has_network
-
-SECRET = "a secret of these tests"
-
-
-@pytest.fixture
-def secret(monkeypatch):
-    if not has_network():
-        pytest.skip("needs a build with UCX")
-    monkeypatch.setenv("TENSORBUS_SECRET", SECRET)
-    return SECRET
-
-
-@pytest.fixture
-def far(secret, tmp_path_factory):
-    """Makes a bus that is offered on loopback, whose server is its `server`."""
-    with contextlib.ExitStack() as stack:
-
-        def make():
-            directory = tmp_path_factory.mktemp("far")
-            stack.callback(tb.stop, directory)
-            bus = stack.enter_context(tb.Bus(directory))
-            bus.server = stack.enter_context(tb.Server(bus, "127.0.0.1:0"))
-            return bus
-
-        yield make
-
 
 def line_of(process):
     assert select.select([process.stdout], [], [], 20)[0], "it printed nothing"

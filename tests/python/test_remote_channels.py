@@ -12,8 +12,6 @@ from payloads import noise
 from support import eventually
 from support_channels import accepted, backlog, drain, payload, rows
 
-pytest_plugins = ["support_remote"]
-
 
 @pytest.fixture
 def there(far):

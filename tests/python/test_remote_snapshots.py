@@ -13,8 +13,6 @@ from support import eventually, run_python
 from support_layouts import Case, assert_holds, local_of
 from support_sharded import COLUMNS, ROWS, assert_same, blank, publish
 
-pytest_plugins = ["support_remote"]
-
 
 def remote_of(*buses):
     return tb.RemoteBus([bus.server.address for bus in buses])

@@ -12,13 +12,18 @@ using Clock = Deadline::Clock;
 
 /// About a round trip over TCP, several times over.
 constexpr Duration spin_time = 200us;
+/// A transfer on a closed endpoint ends at once, unless UCX has lost track of it.
+constexpr Duration time_to_end = 300ms;
 
 struct Introduction {
   static constexpr keeper::Kind kind{80};
   std::string address;
   std::uint64_t tag = 0;
+  /// UCX trusts an address, and may end the process over a damaged one.
+  std::uint64_t checksum = sum();
 
-  static auto fields(auto& self) { return std::tie(self.address, self.tag); }
+  [[nodiscard]] std::uint64_t sum() const { return fingerprint(address); }
+  static auto fields(auto& self) { return std::tie(self.address, self.tag, self.checksum); }
 };
 
 }  // namespace
@@ -43,7 +48,11 @@ Transfer::~Transfer() {
   if (!request_ || request_->has_ended()) return;
   link_->sever();
   request_->cancel();
-  while (!request_->has_ended()) link_->port().worker().progress();
+  ucx::Worker& worker = link_->port().worker();
+  for (const auto start = Clock::now(); !request_->has_ended() && !worker.is_halted();) {
+    const bool is_late = Clock::now() - start > time_to_end;
+    if (!worker.progress() && is_late && !request_->has_ended()) worker.halt();
+  }
 }
 
 bool Transfer::has_ended() const {
@@ -59,6 +68,7 @@ Link::Link(std::shared_ptr<Port> port, keeper::Connection control, Deadline dead
     const auto reply = control_.exchange(keeper::Frame::of(own), deadline);
     if (!reply) fail<Timeout>("the peer does not answer");
     const auto theirs = reply->as<Introduction>();
+    if (theirs.checksum != theirs.sum()) fail<Corrupt>("the peer's address is damaged");
     peers_tag_ = theirs.tag;
     endpoint_ = port_->worker().connect(theirs.address);
   });

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import tensorbus as tb
+from probes import eventually
 from support_hosts import has_network, two_hosts
 from support_sim import Sim
 from tensorbus.__main__ import command_path
@@ -51,9 +52,15 @@ def bus_dir(monkeypatch):
     directory = Path(tempfile.mkdtemp(prefix="tensorbus-test-"))
     monkeypatch.setenv("TENSORBUS_DIR", str(directory))
     yield directory
-    if directory.exists():
-        tb.stop(directory)
-        shutil.rmtree(directory)
+
+    # A keeper that a client was starting as the test ended may come after the first stop.
+    def is_gone():
+        if directory.exists():
+            tb.stop(directory)
+            shutil.rmtree(directory, ignore_errors=True)
+        return not directory.exists()
+
+    eventually(is_gone)
 
 
 @pytest.fixture

@@ -72,7 +72,7 @@ class Host:
 def _hold_namespaces(stack):
     if not all(map(shutil.which, ["unshare", "nsenter", "ip"])):
         return None
-    pipes = {name: subprocess.PIPE for name in ("stdin", "stdout", "stderr")}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     holder = stack.enter_context(subprocess.Popen(HOLD, **pipes))
     return holder.pid if holder.stdout.readline() else None
 

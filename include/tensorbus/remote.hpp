@@ -94,7 +94,7 @@ class TB_API RemoteSnapshot {
 };
 
 /// The bus that a Server offers, or those of the several hosts that a trainer runs on. It is safe
-/// to use from many threads, and connects again after a failure or in a forked child.
+/// to use from many threads, and connects again after a failure. A forked child cannot use it.
 class TB_API RemoteBus {
  public:
   explicit RemoteBus(const std::vector<std::string>& addresses, const RemoteOptions& options = {});

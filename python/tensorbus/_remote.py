@@ -49,7 +49,8 @@ class Server:
 class RemoteBus:
     """The bus that a Server offers, or those of the several hosts that a trainer runs on.
 
-    It is safe to use from many threads, and connects again after a failure or in a forked child.
+    It is safe to use from many threads, and connects again after a failure. A forked child
+    cannot use it.
     """
 
     def __init__(

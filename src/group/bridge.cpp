@@ -75,9 +75,8 @@ Bridge::Awaited Bridge::last_awaited() {
   return all;
 }
 
-std::shared_ptr<const Reply> Bridge::take_refusal(const Reply* only) {
+std::shared_ptr<const Reply> Bridge::take_refusal() {
   const std::scoped_lock lock(mutex_);
-  if (only != nullptr && dealings_.unheard.get() != only) return nullptr;
   return std::move(dealings_.unheard);
 }
 

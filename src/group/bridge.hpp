@@ -35,8 +35,8 @@ class Bridge : Immovable {
   [[nodiscard]] std::size_t count_awaited(int rank);
   /// Once these have come, so have the answers to all questions so far.
   [[nodiscard]] Awaited last_awaited();
-  /// A refusal is reported once: to whoever waited for it, or else to the next caller of this.
-  [[nodiscard]] std::shared_ptr<const Reply> take_refusal(const Reply* only = nullptr);
+  /// The first refusal since this was last called.
+  [[nodiscard]] std::shared_ptr<const Reply> take_refusal();
 
   /// Does what there is to do, on the caller's thread. False if that was nothing.
   bool drive() noexcept;

@@ -84,7 +84,11 @@ void Call::await(std::uint64_t step, Ready ready) {
   const auto first_late = [&](bool and_gone) -> std::optional<int> {
     for (int places = 1; places < size(); ++places) {
       const int other = team_.after(places);
-      if ((!and_gone || team_.has_left(other)) && !has_posted(other, step)) return other;
+      // A post from another host comes through a porter, which may have declined and left.
+      const int porter =
+          team_.is_local(other) ? other : team_.hosts().porter_for(other, team_.hosts().of(rank()));
+      const int blamed = and_gone && team_.has_left(porter) ? porter : other;
+      if ((!and_gone || team_.has_left(blamed)) && !has_posted(other, step)) return blamed;
     }
     return std::nullopt;
   };
@@ -126,9 +130,7 @@ void Call::open(const Signature& call) {
   const Signature signature = call.placed(venue_);
   Deadline::check(timeout_);
   // What a put has yet to write, a collective might read or free.
-  if (team_.spans_hosts() && !finish_far_puts(team_, timeout_)) {
-    team_.world().raise(failure_of(Cause::timed_out, team_.world().rank(), team_.world().rank()));
-  }
+  if (team_.spans_hosts()) finish_far_puts(team_, timeout_);
   team_.slot(rank(), step_ + 1).signature = signature;
   phase_ = Phase::committed;
   step();

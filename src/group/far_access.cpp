@@ -20,7 +20,7 @@ constexpr std::int64_t piece_bytes = 512 * kibibyte;
 constexpr std::size_t most_awaited = 32;
 
 struct Question {
-  enum class Kind : std::uint8_t { put, get, change };
+  enum class Kind : std::uint8_t { put, get, change, signal };
 
   Kind kind = Kind::put;
   std::uint64_t region = 0;
@@ -94,6 +94,9 @@ template <class Visit>
 void in_pieces(const Tensor& one, const Tensor& other, const Visit& visit) {
   if (one.nbytes() <= piece_bytes) return visit(one, other);
   const auto shape = one.shape();
+  if (shape.size() > 1 && one.is_contiguous() && other.is_contiguous()) {
+    return in_pieces(one.reshape({-1}), other.reshape({-1}), visit);
+  }
   const auto length = std::ranges::find_if(shape, [](std::int64_t size) { return size > 1; });
   const auto dimension = static_cast<int>(length - shape.begin());
   const std::int64_t half = *length > 16 ? *length / 16 * 8 : *length / 2;
@@ -134,10 +137,10 @@ std::shared_ptr<const Reply> ask(const FarCopy& copy, const Question& question, 
   static_cast<void>(await(waiter, world, copy.rank, *reply));
   if (!reply->has_come.load(std::memory_order_acquire)) {  // Acquire: "answered"
     if (need != Need::answer) return nullptr;
-    world.raise(failure_of(Cause::left, copy.rank, world.rank()));
+    fail<PeerDied>("rank {} of the group has left, and its memory has gone with it", copy.rank);
   }
   if (!reply->refusal) return reply;
-  static_cast<void>(bridge.take_refusal(reply.get()));
+  static_cast<void>(bridge.take_refusal());
   fail_as(*reply->refusal, reply->body);
 }
 
@@ -178,29 +181,34 @@ detail::Word change_far(const FarCopy& copy, const std::byte* word, const WordCh
 }
 
 void signal_far(const FarCopy& copy, const std::byte* word, const WordChange& change, bool waits) {
-  ask(copy, about_word(copy, word, change), waits ? Need::completion : Need::nothing);
+  Question question = about_word(copy, word, change);
+  question.kind = Question::Kind::signal;
+  ask(copy, question, waits ? Need::completion : Need::nothing);
 }
 
-bool finish_far_puts(Team& team, Duration timeout) {
+void finish_far_puts(Team& team, Duration timeout) {
   Bridge& bridge = *team.world().bridge();
   Waiter waiter(team, timeout);
   for (const auto& [rank, reply] : bridge.last_awaited()) {
-    if (!await(waiter, team.world(), rank, *reply)) return false;
+    if (!await(waiter, team.world(), rank, *reply)) {
+      team.world().raise(failure_of(Cause::timed_out, team.world().rank(), rank));
+    }
   }
   if (const auto refused = bridge.take_refusal()) fail_as(*refused->refusal, refused->body);
-  return true;
 }
 
 std::string answer_access(World& world, std::string_view words) {
   auto question = decode<Question>(words);
   const std::optional<Exposed> exposed = world.exposures().find(question.region);
-  if (!exposed) fail<InvalidArgument>("its copy is no longer symmetric");
+  using enum Question::Kind;
+  if (!exposed && (question.kind == put || question.kind == signal)) return {};
+  if (!exposed) fail<PeerDied>("it has left the team that made that memory");
   Geometry& geometry = question.geometry;
   geometry.check();
   if (geometry.nbytes() > piece_bytes) fail<Corrupt>("a piece has {} bytes", geometry.nbytes());
   const auto [begin, end] = geometry.extent();
   std::byte* first = exposed->reach(checked_add(question.offset, begin), end - begin) - begin;
-  if (question.kind == Question::Kind::change) {
+  if (question.kind == change || question.kind == signal) {
     with_word_type(geometry.dtype, [&]<class T>(T) { as_word<T>(first, "target"); });
     if (geometry.size() != 1) fail<Corrupt>("an atomic names {} elements", geometry.size());
     question.change.value.dtype = geometry.dtype;
@@ -209,7 +217,7 @@ std::string answer_access(World& world, std::string_view words) {
                       : change_on_device(world, *exposed->backend, first, question.change).bits);
   }
   const Tensor own = view_at(*exposed->backend, first, geometry);
-  if (question.kind == Question::Kind::get) return pack(own);
+  if (question.kind == get) return pack(own);
   move_now(own, view_of_packed(question.packed, geometry));
   return {};
 }

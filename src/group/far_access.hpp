@@ -25,8 +25,8 @@ void get_far(const FarCopy& copy, const Tensor& destination, const Tensor& sourc
                                       const WordChange& change);
 void signal_far(const FarCopy& copy, const std::byte* word, const WordChange& change, bool waits);
 
-/// Waits until all this rank's puts have ended. False if the time runs out.
-[[nodiscard]] bool finish_far_puts(Team& team, Duration timeout);
+/// Waits until all this rank's puts have ended. If the time runs out, the group fails.
+void finish_far_puts(Team& team, Duration timeout);
 
 /// The other side of all those.
 [[nodiscard]] std::string answer_access(World& world, std::string_view question);

@@ -7,7 +7,6 @@
 
 #include "group/bridge.hpp"
 #include "group/far_access.hpp"
-#include "group/registrar.hpp"
 #include "os/file.hpp"
 
 namespace tensorbus::group {
@@ -64,6 +63,8 @@ class Linking {
                         gate.address().show());
         }
         check_interrupt();
+        if (const Failure failure = world_.find_failure(); failure.cause != Cause::none)
+          world_.raise(failure);
         for (os::Descriptor& socket : gate.serve(interrupt_period)) link(std::move(socket));
       }
     }
@@ -109,7 +110,8 @@ Group meet_across(const keeper::Directory& directory, const Arrival& own,
                        largest_control_message);
   const std::string address = net::Address::of(registrar.socket()).host;
   net::Gate gate({address}, rendezvous.secret);
-  const Enrolment enrolment{own.format, own.rank, own.size, find_whereabouts(directory, gate)};
+  const Enrolment enrolment{own.format, rendezvous.job, own.rank, own.size,
+                            find_whereabouts(directory, gate)};
   const Roll roll = enrol(registrar, enrolment, deadline);
   Group group = meet(directory, own, deadline, spread_of(roll, address));
   Team& team = Team::of(group);

@@ -1,15 +1,9 @@
 #pragma once
 
 #include "group/meeting.hpp"
-#include "net/address.hpp"
+#include "group/registrar.hpp"
 
 namespace tensorbus::group {
-
-struct Rendezvous {
-  /// The registrar's.
-  net::Address address;
-  std::string secret;
-};
 
 /// As meet(), for ranks that may be on several hosts. If they are not, UCX is not used.
 [[nodiscard]] Group meet_across(const keeper::Directory& directory, const Arrival& own,

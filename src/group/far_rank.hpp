@@ -29,7 +29,7 @@ struct Dealings {
   Roster roster;
   std::shared_ptr<Exposures> exposures;
   Service service;
-  /// The first refusal that nobody was waiting for, until it has been reported.
+  /// The first refusal, until it has been reported.
   std::shared_ptr<const Reply> unheard{};
 };
 

@@ -6,7 +6,6 @@
 #include "base/settings.hpp"
 #include "group/far_join.hpp"
 #include "group/launcher.hpp"
-#include "group/registrar.hpp"
 #include "net/module.hpp"
 #include "os/file.hpp"
 
@@ -64,8 +63,8 @@ UniqueId group::make_id(const std::string& address) {
   std::optional<Registrar> registrar;
   if (!address.empty()) {
     token.secret = net::translating<Error>([] { return net::ucx_module().random(); });
-    token.registrar =
-        registrar.emplace(net::Address{net::host_of(address)}, encode(token.secret)).address();
+    const net::Address own{net::host_of(address)};
+    token.registrar = registrar.emplace(Rendezvous{own, encode(token.secret)}).address();
   }
   UniqueId id;
   const std::string bytes = encode(token);
@@ -107,8 +106,9 @@ Group init(const InitOptions& options) {
   std::optional<group::Registrar> registrar;
   if (!launch.rendezvous.empty()) {
     in_context("join", name, [&] {
-      rendezvous = {net::Address::parse(launch.rendezvous), net::find_secret()};
-      if (launch.rank == 0) registrar.emplace(rendezvous->address, rendezvous->secret);
+      const net::Address address = net::Address::parse(launch.rendezvous);
+      rendezvous = {address, net::find_secret(), text("{}#{}", launch.mark, joined.load())};
+      if (launch.rank == 0) registrar.emplace(*rendezvous);
     });
   }
   Group world = join_at(options.directory, {.name = name, .rank = launch.rank, .size = launch.size},

@@ -110,19 +110,45 @@ struct Launcher {
   const char* ranks_here = nullptr;
   const char* hosts = nullptr;
   std::string (*job)(Origin);
+  /// Variables that name the launch alike on every host.
+  std::array<const char*, 2> naming{};
 };
 
 /// Where ancestry cannot tell which is innermost, the earlier one is taken to be.
 constexpr std::array<Launcher, 5> launchers{{
-    {"tensorbus run", "TENSORBUS_JOB", "TENSORBUS_RANK", "TENSORBUS_SIZE", nullptr, nullptr,
-     own_job},
-    {"torchrun", "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", nullptr,
-     torchrun_job},
-    {"mpirun", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
-     "OMPI_COMM_WORLD_LOCAL_SIZE", nullptr, open_mpi_job},
+    {"tensorbus run",
+     "TENSORBUS_JOB",
+     "TENSORBUS_RANK",
+     "TENSORBUS_SIZE",
+     nullptr,
+     nullptr,
+     own_job,
+     {"TENSORBUS_JOB"}},
+    {"torchrun",
+     "TORCHELASTIC_RUN_ID",
+     "RANK",
+     "WORLD_SIZE",
+     "LOCAL_WORLD_SIZE",
+     nullptr,
+     torchrun_job,
+     {"TORCHELASTIC_RUN_ID"}},
+    {"mpirun",
+     "OMPI_COMM_WORLD_SIZE",
+     "OMPI_COMM_WORLD_RANK",
+     "OMPI_COMM_WORLD_SIZE",
+     "OMPI_COMM_WORLD_LOCAL_SIZE",
+     nullptr,
+     open_mpi_job,
+     {"PMIX_NAMESPACE"}},
     {"mpiexec", "MPI_LOCALNRANKS", "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", nullptr, hydra_job},
-    {"srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", nullptr,
-     "SLURM_STEP_NUM_NODES", slurm_job},
+    {"srun",
+     "SLURM_STEP_NUM_TASKS",
+     "SLURM_PROCID",
+     "SLURM_STEP_NUM_TASKS",
+     nullptr,
+     "SLURM_STEP_NUM_NODES",
+     slurm_job,
+     {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
 }};
 
 bool is_present(const Launcher& launcher) {
@@ -145,6 +171,14 @@ Origin find_origin(const Launcher& launcher) {
     }
     origin.process = static_cast<pid_t>(status_field(origin.process, parent));
   }
+}
+
+std::string mark_of(const Launcher& launcher) {
+  std::string mark = launcher.name;
+  for (const char* name : launcher.naming) {
+    if (name != nullptr) mark += '\n' + setting(name).value_or("");
+  }
+  return mark;
 }
 
 std::string find_rendezvous(const Launcher& launcher, int size) {
@@ -189,7 +223,8 @@ Launch find_launch() {
           .size = size,
           .blame_file =
               innermost->job == own_job ? std::string(setting("TENSORBUS_BLAME").value_or("")) : "",
-          .rendezvous = find_rendezvous(*innermost, size)};
+          .rendezvous = find_rendezvous(*innermost, size),
+          .mark = mark_of(*innermost)};
 }
 
 }  // namespace tensorbus::group

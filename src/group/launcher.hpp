@@ -14,6 +14,8 @@ struct Launch {
   std::string blame_file{};
   /// Where rank 0 is to listen for the others. Empty if they are on one host.
   std::string rendezvous{};
+  /// Like the job, as far as the launcher tells, but the same on every host.
+  std::string mark{};
 };
 
 /// Reads the environment. Throws if no launcher started this process, if what it says is malformed,

@@ -15,15 +15,22 @@ namespace {
 using namespace std::chrono_literals;
 using keeper::Frame;
 
+constexpr Duration longest_idle = 10min;
+
 /// Asked by a rank whose time has run out. It is answered with a Failure.
 using WhoIsMissing = keeper::Bare<keeper::Kind{85}>;
 
 class Desk {
  public:
-  explicit Desk(std::unique_ptr<net::Gate> gate) noexcept : gate_(std::move(gate)) {}
+  Desk(std::unique_ptr<net::Gate> gate, std::string job) noexcept
+      : gate_(std::move(gate)), job_(std::move(job)) {}
 
   void run(const std::atomic<bool>& stopped) {
-    while (!stopped && !is_full()) serve();
+    for (Deadline expiry = Deadline::after(longest_idle);
+         !stopped && !is_full() && !expiry.expired();) {
+      serve();
+      if (!callers_.empty()) expiry = Deadline::after(longest_idle);
+    }
     // A rank that hears may at once look for the next group's registrar, at the same address.
     gate_.reset();
     if (!is_full()) return;
@@ -85,6 +92,9 @@ class Desk {
   [[nodiscard]] Enrolment check(const Frame& frame) const {
     check_format(decode<std::uint32_t>(frame.body));
     auto own = frame.as<Enrolment>();
+    if (own.job != job_)
+      fail<AlreadyExists>(
+          "the ranks of another launch are meeting at that address; give each its own");
     if (own.size > limits::group_ranks || own.rank < 0 || own.rank >= own.size) {
       fail<Corrupt>("its rank or its size is out of range");
     }
@@ -110,6 +120,7 @@ class Desk {
   }
 
   std::unique_ptr<net::Gate> gate_;
+  std::string job_;
   std::list<Caller> callers_;
   std::set<int> ever_came_;
   int size_ = 0;
@@ -117,10 +128,11 @@ class Desk {
 
 }  // namespace
 
-Registrar::Registrar(const net::Address& address, std::string secret) {
-  auto gate = std::make_unique<net::Gate>(address, std::move(secret));
+Registrar::Registrar(const Rendezvous& rendezvous) {
+  auto gate = std::make_unique<net::Gate>(rendezvous.address, rendezvous.secret);
   address_ = gate->address();
-  const auto run = [desk = std::make_shared<Desk>(std::move(gate)), stopped = stopped_] {
+  const auto run = [desk = std::make_shared<Desk>(std::move(gate), rendezvous.job),
+                    stopped = stopped_] {
     try {
       desk->run(*stopped);
     } catch (const std::exception& error) {

@@ -13,6 +13,14 @@
 
 namespace tensorbus::group {
 
+struct Rendezvous {
+  /// The registrar's.
+  net::Address address;
+  std::string secret;
+  /// Tells apart launches that have those two in common.
+  std::string job{};
+};
+
 struct Whereabouts {
   /// Ranks are on one host if both are the same.
   std::string machine;
@@ -26,11 +34,14 @@ struct Whereabouts {
 struct Enrolment {
   static constexpr keeper::Kind kind{83};
   std::uint32_t format = 0;
+  std::string job;
   std::int32_t rank = 0;
   std::int32_t size = 0;
   Whereabouts where{};
 
-  static auto fields(auto& self) { return std::tie(self.format, self.rank, self.size, self.where); }
+  static auto fields(auto& self) {
+    return std::tie(self.format, self.job, self.rank, self.size, self.where);
+  }
 };
 
 struct Roll {
@@ -47,11 +58,11 @@ inline constexpr std::size_t largest_control_message = std::size_t{1} << 20U;
 /// It works on a thread of its own.
 class Registrar : Immovable {
  public:
-  Registrar(const net::Address& address, std::string secret);
+  explicit Registrar(const Rendezvous& rendezvous);
   ~Registrar();
 
   [[nodiscard]] const net::Address& address() const noexcept { return address_; }
-  /// Lets it go on until the group has formed, or the process ends.
+  /// Lets it go on until the group has formed, or nobody has been there for ten minutes.
   void detach() { thread_.detach(); }
 
  private:

@@ -117,9 +117,7 @@ void Team::check_open() const {
 
 void Team::finish_queued(Duration timeout) {
   check();
-  if (spans_hosts_ && !group::finish_far_puts(*this, timeout)) {
-    fail<Timeout>("the time ran out before its puts to other hosts had ended");
-  }
+  if (spans_hosts_) group::finish_far_puts(*this, timeout);
   if (world_->attachment() == nullptr) return;
   world_->attachment()->finish(timeout);
   check();

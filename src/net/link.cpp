@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "net/address.hpp"
+#include "os/fork.hpp"
 
 namespace tensorbus::net {
 namespace {
@@ -14,6 +15,11 @@ using Clock = Deadline::Clock;
 constexpr Duration spin_time = 200us;
 /// A transfer on a closed endpoint ends at once, unless UCX has lost track of it.
 constexpr Duration time_to_end = 300ms;
+
+/// UCX has one thread for all of a process's workers, which a forked child lacks. The process lock
+/// guards these.
+int workers = 0;
+os::Birthplace workers_birthplace;
 
 struct Introduction {
   static constexpr keeper::Kind kind{80};
@@ -28,9 +34,24 @@ struct Introduction {
 
 }  // namespace
 
-Port::Port(int socket)
-    : worker_(translating<Unsupported>(
-          [&] { return ucx_module().create_worker(interface_of(socket)); })) {}
+Port::Port(int socket) {
+  {
+    const os::ProcessLock lock;
+    if (workers > 0 && !workers_birthplace.is_this_process()) {
+      fail<Unsupported>(
+          "this process was forked while its parent had links to other hosts, and so can have "
+          "none; start it by spawn, or fork first");
+    }
+    workers_birthplace = {};
+    ++workers;
+  }
+  counted_ = {this, [birthplace = os::Birthplace()](const void*) {
+                const os::ProcessLock lock;
+                if (birthplace.is_this_process()) --workers;
+              }};
+  worker_ =
+      translating<Unsupported>([&] { return ucx_module().create_worker(interface_of(socket)); });
+}
 
 void sleep_on(std::span<pollfd> descriptors, Duration longest) noexcept {
   const timespec time{0, static_cast<long>(std::min(longest.count(), 0.999) * 1e9)};

@@ -27,6 +27,7 @@ class Port : Immovable {
   [[nodiscard]] std::uint64_t new_tag() noexcept { return ++tags_; }
 
  private:
+  std::shared_ptr<const void> counted_;
   std::unique_ptr<ucx::Worker> worker_;
   std::uint64_t tags_ = 0;
 };

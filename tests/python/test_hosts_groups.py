@@ -235,6 +235,68 @@ def test_a_join_names_who_is_missing_and_refuses_who_does_not_fit(hosts, process
     ranks.check_working()
 
 
+def test_a_porter_that_declines_and_leaves_hangs_nobody(spread):
+    def decline_and_leave(me):
+        with pytest.raises(tb.InvalidArgument):
+            me.group.broadcast(bytearray(1), 9)
+        me.group.close()
+
+    ranks = spread()
+    ranks[0].run(decline_and_leave)
+    Ranks(ranks[1:]).all_fail(lambda me: me.group.barrier(), tb.Error, "rank 0")
+
+
+def test_the_memory_of_a_closed_team_is_gone_and_the_group_goes_on(spread):
+    def allocate(me):
+        me.team = me.group.split(0)
+        me.x = me.team.empty(MEBIBYTE // 4, "int64")
+
+    def reach(me):
+        me.group.put_signal(me.x, np.zeros(MEBIBYTE // 4, np.int64), me.x[:1], 1, 1, blocking=False)
+        with pytest.raises(tb.PeerDied, match="has left the team"):
+            me.group.atomic_load(me.x[:1], 1)
+
+    ranks = spread(2)
+    ranks.run(allocate)
+    ranks[1].run(lambda me: me.team.close())
+    ranks[0].run(reach)
+    ranks.check_working()
+
+
+def test_a_long_put_of_packed_elements_is_cut_between_bytes(spread):
+    def put(me):
+        size = 6 * 400_001
+        sent = tb.as_tensor(random_bytes(size // 2, me.rank)).view("float4_e2m1fn")
+        x = me.group.empty((6, 400_001), "float4_e2m1fn")
+        me.group.put(x, sent.reshape((6, 400_001)), 1 - me.rank)
+        me.group.barrier()
+        assert x.tobytes() == random_bytes(size // 2, 1 - me.rank).tobytes()
+
+    spread(2).run(put)
+
+
+def test_a_child_that_is_forked_beside_links_is_told_that_it_can_have_none(hosts, spread):
+    forks = Ranks(child.fork() for child in spread(2))
+    key = new_id(forks[0], hosts[0])
+    forks.all_fail(lambda me: join(me, key, 2), tb.Unsupported, "was forked")
+
+
+def test_a_rank_of_another_launch_is_turned_away(hosts, processes):
+    def start(me, job, rendezvous):
+        os.environ.update(TENSORBUS_JOB=job, TENSORBUS_RENDEZVOUS=rendezvous)
+        os.environ.update(TENSORBUS_RANK=str(me.rank), TENSORBUS_SIZE="2")
+        me.group = tb.init()
+
+    ranks = place(processes(2, connect=False), hosts)
+    rendezvous = f"{hosts[0].address}:{free_port()}"
+    ranks[0].start(start, "one", rendezvous)
+    ranks[1].start(start, "two", rendezvous)
+    fails(ranks[1], tb.AlreadyExists, "another launch")
+    ranks[1].start(start, "one", rendezvous)
+    ranks.results()
+    ranks.check_working()
+
+
 def listening(me):
     """The TCP ports on which this process listens."""
     own = {os.readlink(path) for path in Path("/proc/self/fd").iterdir() if path.exists()}

@@ -44,6 +44,13 @@ static void measure(long* words, const char* memory) {
   shmem_quiet();
   report("put", memory, start, shmem_long_g(words + WORDS - 1, 1) == values[WORDS - 1]);
 
+  start = now();
+  for (int call = 0; call < CALLS; ++call) {
+    shmem_putmem(words + call % WORDS, values + call % WORDS, sizeof(long), 1);
+  }
+  shmem_quiet();
+  report("putmem", memory, start, shmem_long_g(words + 2, 1) == values[2]);
+
   long sum = 0;
   start = now();
   for (int call = 0; call < CALLS; ++call) sum += shmem_long_g(words + call % WORDS, 1);

@@ -76,7 +76,9 @@ void Shipper::send() const {
   for (const auto& [host, ranges] : ranges_) {
     for (auto range = ranges.begin(); range != ranges.end();) {
       auto [begin, end] = std::pair<std::int64_t, std::int64_t>(*range);
-      while (++range != ranges.end() && range->first - end < 64) end = std::max(end, range->second);
+      for (; range != ranges.end() && range->first - end < 64; ++range) {
+        end = std::max(end, range->second);
+      }
       const std::byte* first = scratch_.of(own, round_) + begin;
       const group::Head head{.object = scratch_.first_id_ + static_cast<std::uint64_t>(own),
                              .offset = first - memory.get()};

@@ -1,4 +1,4 @@
-"""Groups on two hosts. The C++ tests of groups and of reshard also run across two, over loopback."""
+"""Groups on two hosts. The C++ tests of groups and reshard also run across two, over loopback."""
 
 import os
 import shutil

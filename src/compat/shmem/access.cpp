@@ -19,8 +19,8 @@ struct Copy {
 };
 
 /// The address of an empty range may be anything.
-Copy reach(const Target& target, const void* address, std::size_t bytes, Use use,
-           const char* role) {
+[[gnu::always_inline]] inline Copy reach(const Target& target, const void* address,
+                                         std::size_t bytes, Use use, const char* role) {
   static std::byte nothing;
   Job& job = Job::get();
   const int pe = job.teams().find(target.context).in_world(target.pe);
@@ -50,7 +50,7 @@ bool move_word(void* to, const void* from) noexcept {
 }
 
 /// Programs wait on flags that they put, and memmove may store a short range twice.
-void move(void* to, const void* from, std::size_t bytes) noexcept {
+[[gnu::always_inline]] inline void move(void* to, const void* from, std::size_t bytes) noexcept {
   const bool is_done = bytes == 8   ? move_word<std::uint64_t>(to, from)
                        : bytes == 4 ? move_word<std::uint32_t>(to, from)
                        : bytes == 2 ? move_word<std::uint16_t>(to, from)
@@ -85,6 +85,23 @@ void get(const Target& target, void* destination, const void* source, Elements e
     const auto [world, pe, copy] = reach(target, source, bytes, Use::read, "source");
     if (copy == nullptr) return get_far(world, pe, destination, source, elements, steps);
     copy_strided(destination, copy, elements, steps);
+  });
+}
+
+void put_bytes(const Target& target, void* destination, const void* source, std::size_t bytes) {
+  guard(target.routine, [&] {
+    std::byte* copy = reach(target, destination, bytes, Use::write, "dest").address;
+    if (copy == nullptr || source == nullptr) return put(target, destination, source, {1, bytes});
+    move(copy, source, bytes);
+  });
+}
+
+void get_bytes(const Target& target, void* destination, const void* source, std::size_t bytes) {
+  guard(target.routine, [&] {
+    const std::byte* copy = reach(target, source, bytes, Use::read, "source").address;
+    if (copy == nullptr || destination == nullptr)
+      return get(target, destination, source, {1, bytes});
+    move(destination, copy, bytes);
   });
 }
 

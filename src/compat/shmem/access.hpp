@@ -29,6 +29,9 @@ void put(const Target& target, void* destination, const void* source, Elements e
          Steps steps = {});
 void get(const Target& target, void* destination, const void* source, Elements elements,
          Steps steps = {});
+/// The same, in fewer instructions, for a range whose length cannot have overflowed.
+void put_bytes(const Target& target, void* destination, const void* source, std::size_t bytes);
+void get_bytes(const Target& target, void* destination, const void* source, std::size_t bytes);
 /// The operation is SHMEM_SIGNAL_SET or SHMEM_SIGNAL_ADD.
 void signal(const Target& target, std::uint64_t* address, std::uint64_t value, int operation);
 

@@ -1,34 +1,10 @@
 #include "compat/shmem/blocks.hpp"
 
-#include <array>
-#include <atomic>
 #include <mutex>
 
 #include "base/error.hpp"
 
 namespace tensorbus::shmem {
-namespace {
-
-/// Rises whenever a block goes.
-std::atomic<std::uint64_t> removals{0};
-
-/// The blocks that a thread found last, so that threads share no lock.
-struct Recent {
-  struct Entry {
-    std::uintptr_t begin;
-    std::size_t bytes;
-    const Block* block;
-  };
-
-  std::uint64_t removals;
-  std::size_t next;
-  std::array<Entry, 6> entries;
-};
-
-thread_local Recent recent;
-
-}  // namespace
-
 Blocks::~Blocks() { ++removals; }
 
 const Block& Blocks::add(Tensor tensor, Origin origin) {
@@ -52,26 +28,14 @@ void Blocks::remove(const Block& block) {
   by_begin_.erase(std::uintptr_t{block.begin});
 }
 
-const Block* Blocks::around(const void* address) const noexcept {
-  const auto place = reinterpret_cast<std::uintptr_t>(address);
-  Recent& own = recent;
-  if (const auto now = removals.load(std::memory_order_relaxed); own.removals != now) own = {now};
-  for (const Recent::Entry& entry : own.entries) {
-    if (place - entry.begin < entry.bytes) return entry.block;
-  }
-  const Block* block = search(place);
-  if (block != nullptr) {
-    own.entries[own.next++ % own.entries.size()] = {block->begin, block->bytes, block};
-  }
-  return block;
-}
-
 const Block* Blocks::search(std::uintptr_t address) const noexcept {
   const std::shared_lock lock(mutex_);
   const auto after = by_begin_.upper_bound(address);
   if (after == by_begin_.begin()) return nullptr;
   const Block& block = std::prev(after)->second;
-  return address - block.begin < block.bytes ? &block : nullptr;
+  if (address - block.begin >= block.bytes) return nullptr;
+  recent.entries[recent.next++ % recent.entries.size()] = {block.begin, block.bytes, &block};
+  return &block;
 }
 
 const Block& Blocks::whole(const void* address, Origin origin) const {

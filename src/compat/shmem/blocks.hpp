@@ -1,6 +1,8 @@
 // Symmetric memory, found by this PE's own addresses.
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <shared_mutex>
@@ -34,6 +36,25 @@ struct Block {
 
 enum class Use : std::uint8_t { read, write };
 
+/// Rises whenever a block goes.
+inline std::atomic<std::uint64_t> removals{0};
+
+/// The blocks that a thread found last, so that threads share no lock.
+struct Recent {
+  struct Entry {
+    std::uintptr_t begin;
+    std::size_t bytes;
+    const Block* block;
+  };
+
+  std::uint64_t removals;
+  std::size_t next;
+  std::array<Entry, 6> entries;
+};
+
+// The usual model would cost a call for each use.
+inline constinit thread_local Recent recent __attribute__((tls_model("initial-exec"))){};
+
 /// Any thread may find blocks while another adds or removes others.
 class Blocks : Immovable {
  public:
@@ -45,7 +66,15 @@ class Blocks : Immovable {
   void remove(const Block& block);
 
   /// Null if none holds the address.
-  [[nodiscard]] const Block* around(const void* address) const noexcept;
+  [[nodiscard]] const Block* around(const void* address) const noexcept {
+    const auto place = reinterpret_cast<std::uintptr_t>(address);
+    if (const auto now = removals.load(std::memory_order_relaxed); recent.removals != now)
+      recent = {now};
+    for (const Recent::Entry& entry : recent.entries) {
+      if (place - entry.begin < entry.bytes) return entry.block;
+    }
+    return search(place);
+  }
   /// The block that holds the whole range. The role is the parameter's name, for the error.
   [[nodiscard]] const Block& find(const void* address, std::size_t bytes, Use use,
                                   const char* role) const {

@@ -27,16 +27,19 @@ struct OneSided {
   using Word = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
 
   [[nodiscard]] Target at(int pe) const { return {routine, context, pe}; }
+  static bool is_short(std::size_t count) { return count <= UINT32_MAX; }
   T& to_fill(T* result) const { return required(routine, result); }
   T update(const T* address, Change how, T value, int pe) const {
     return std::bit_cast<T>(change(at(pe), address, how, std::bit_cast<Word>(value)));
   }
 
   void on_put(void* to, const void* from, std::size_t count, int pe) const {
-    put(at(pe), to, from, {count, sizeof(T)});
+    is_short(count) ? put_bytes(at(pe), to, from, count * sizeof(T))
+                    : put(at(pe), to, from, {count, sizeof(T)});
   }
   void on_get(void* to, const void* from, std::size_t count, int pe) const {
-    get(at(pe), to, from, {count, sizeof(T)});
+    is_short(count) ? get_bytes(at(pe), to, from, count * sizeof(T))
+                    : get(at(pe), to, from, {count, sizeof(T)});
   }
   void on_put_nbi(auto... all) const { on_put(all...); }
   void on_get_nbi(auto... all) const { on_get(all...); }

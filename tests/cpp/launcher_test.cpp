@@ -166,10 +166,10 @@ TEST_F(Launcher, RanksOnSeveralHostsNeedARendezvous) {
   for (const Sample& sample : {open_mpi, hydra, slurm}) {
     const Settings spread = sample.settings() + Settings{sample.two_hosts};
     EXPECT_ERROR(tb::InvalidArgument, "set TENSORBUS_RENDEZVOUS", launch_with(spread));
-    EXPECT_EQ(launch_with(spread + Settings{{"TENSORBUS_RENDEZVOUS", "a:1"}}).rendezvous, "a:1");
+    EXPECT_EQ(launch_with(spread + Settings{"TENSORBUS_RENDEZVOUS=a:1"}).rendezvous, "a:1");
     EXPECT_EQ(launch_with(sample.settings()).rendezvous, "");
   }
-  const Settings master{{"MASTER_ADDR", "::1"}, {"MASTER_PORT", "29500"}, torchrun.two_hosts};
+  const Settings master{"MASTER_ADDR=::1", torchrun.two_hosts};
   EXPECT_EQ(launch_with(torchrun.settings() + master).rendezvous, "[::1]:29501");
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <future>
+#include <latch>
 
 namespace test {
 
@@ -36,6 +37,8 @@ void on_ranks(int size, const std::function<void(const tb::Group&)>& body) {
     other_bus.emplace();
     id = tb::unique_id({"127.0.0.1"});
   }
+  // Other hosts cannot reach the memory of a rank that has left, so there all leave together.
+  std::latch ended(size);
   on_threads(size, [&](int rank) {
     // Six ranks take turns, so that no host's are consecutive.
     const bool is_second = size == 6 ? rank % 2 == 1 : rank >= size / 2;
@@ -45,8 +48,10 @@ void on_ranks(int size, const std::function<void(const tb::Group&)>& body) {
       body(group);
     } catch (...) {
       group.abort();
+      ended.count_down();
       throw;
     }
+    id ? ended.arrive_and_wait() : ended.count_down();
     group.close();
   });
 }

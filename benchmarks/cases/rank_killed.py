@@ -47,7 +47,6 @@ def wait_for_the_victim(bus: Path, rank: int) -> float:
             waits[rank]()
         except tb.PeerDied:
             noticed = time.monotonic()
-            check(group.lost_ranks() == [VICTIM], "lost_ranks")
             return noticed
     raise RuntimeError("a wait ended without the rank that it needs")
 

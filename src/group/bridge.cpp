@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <set>
 
 #include "base/settings.hpp"
 #include "os/threads.hpp"
@@ -20,32 +19,12 @@ constexpr Duration look_period = 20ms;
 constexpr Duration standing_by = 1ms;
 constexpr Duration longest_flush = 5s;
 
-/// The process lock guards the set.
-std::set<Bridge*>& open_bridges() {
-  static auto* const bridges = [] {
-    net::ucx_module().call_at_exit([] {
-      const std::set<Bridge*> all = (os::ProcessLock(), open_bridges());
-      for (Bridge* bridge : all) bridge->leave();
-    });
-    return new std::set<Bridge*>;
-  }();
-  return *bridges;
-}
-
 }  // namespace
 
 Bridge::Bridge(Dealings dealings, std::shared_ptr<net::Port> port, Wires wires, bool is_crowded)
     : dealings_(std::move(dealings)), is_crowded_(is_crowded), port_(std::move(port)) {
   for (auto& [rank, wire] : wires) ranks_.try_emplace(rank, dealings_, rank, std::move(wire));
   thread_ = os::start_thread("tb-bridge", [this] { run(); });
-  const os::ProcessLock lock;
-  open_bridges().insert(this);
-}
-
-Bridge::~Bridge() {
-  leave();
-  const os::ProcessLock lock;
-  open_bridges().erase(this);
 }
 
 void Bridge::mirror(int rank, const Head& head, std::span<const std::byte> bytes,
@@ -159,7 +138,7 @@ void Bridge::flush(std::span<const int> ranks) noexcept try {
   log(error.what());
 }
 
-void Bridge::leave() noexcept {
+void Bridge::stop() noexcept {
   if (!birthplace_.is_this_process()) return;
   std::call_once(leaving_, [this] {
     std::vector<int> everyone;

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "group/far_rank.hpp"
-#include "os/fork.hpp"
+#include "net/background.hpp"
 #include "os/socket.hpp"
 
 namespace tensorbus::group {
@@ -15,7 +15,7 @@ namespace tensorbus::group {
 /// One rank's links to every rank on another host. Any thread may use it. A thread that waits for
 /// those ranks drives it; otherwise its own thread does, so they are served while this one
 /// computes.
-class Bridge : Immovable {
+class Bridge final : public net::Background {
  public:
   using Wires = std::map<int, std::unique_ptr<Wire>>;
   /// By rank of the whole group.
@@ -23,7 +23,7 @@ class Bridge : Immovable {
 
   /// The wires are of that port.
   Bridge(Dealings dealings, std::shared_ptr<net::Port> port, Wires wires, bool is_crowded);
-  ~Bridge();
+  ~Bridge() override { stop(); }
 
   /// Hosts that share this machine, as containers do, have more ranks than it has cores.
   [[nodiscard]] bool is_crowded() const noexcept { return is_crowded_; }
@@ -48,7 +48,7 @@ class Bridge : Immovable {
   /// Waits, for a few seconds at most, until those ranks have dealt with all that was sent to them.
   void flush(std::span<const int> ranks) noexcept;
   /// Flushes, says goodbye, and closes every link.
-  void leave() noexcept;
+  void stop() noexcept override;
 
  private:
   void run();

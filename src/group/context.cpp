@@ -3,6 +3,7 @@
 #include <atomic>
 #include <utility>
 
+#include "base/word.hpp"
 #include "group/attachment.hpp"
 #include "group/device_words.hpp"
 #include "group/remote.hpp"
@@ -15,19 +16,8 @@ namespace {
 using namespace group;
 using detail::Word;
 
-template <class T>
-bool move_whole(std::byte* to, const std::byte* from, std::int64_t bytes) noexcept {
-  const auto bits = reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from);
-  if (bytes != sizeof(T) || bits % sizeof(T) != 0) return false;
-  const T value = __atomic_load_n(reinterpret_cast<const T*>(from), __ATOMIC_ACQUIRE);
-  __atomic_store_n(reinterpret_cast<T*>(to), value, __ATOMIC_RELEASE);
-  return true;
-}
-
-/// One word moves in one access, because programs wait on flags that they put.
 void move_bytes(std::byte* to, const std::byte* from, std::int64_t bytes) noexcept {
-  if (move_whole<std::uint64_t>(to, from, bytes) || move_whole<std::uint32_t>(to, from, bytes))
-    return;
+  if (move_word(to, from, static_cast<std::size_t>(bytes))) return;
   if (to < from + bytes && from < to + bytes) {
     std::memmove(to, from, static_cast<std::size_t>(bytes));
   } else {

@@ -4,6 +4,7 @@
 
 #include "base/checked.hpp"
 #include "base/codec.hpp"
+#include "base/word.hpp"
 #include "device/registry.hpp"
 #include "group/bridge.hpp"
 #include "group/device_words.hpp"
@@ -45,19 +46,6 @@ Tensor view_at(Backend& backend, std::byte* data, Geometry geometry) {
       .tensor();
 }
 
-template <class Word>
-bool move_word(const View& to, const View& from) {
-  if (to.geometry.size() != 1 || to.geometry.dtype.element_bits() != 8 * sizeof(Word) ||
-      (reinterpret_cast<std::uintptr_t>(to.data) | reinterpret_cast<std::uintptr_t>(from.data)) %
-              sizeof(Word) !=
-          0) {
-    return false;
-  }
-  std::atomic_ref(*reinterpret_cast<Word*>(to.data)) =
-      std::atomic_ref(*reinterpret_cast<Word*>(from.data)).load();
-  return true;
-}
-
 /// A word moves in one access. A device's copy is on a stream of its own, since the default one may
 /// be waiting for the very rank that has asked.
 void move_now(const Tensor& to, const Tensor& from) {
@@ -68,9 +56,8 @@ void move_now(const Tensor& to, const Tensor& from) {
   }
   const View& place = View::of(to);
   const View& source = View::of(from);
-  if (move_word<std::uint64_t>(place, source) || move_word<std::uint32_t>(place, source) ||
-      move_word<std::uint16_t>(place, source))
-    return;
+  const auto bits = static_cast<std::size_t>(place.geometry.dtype.element_bits());
+  if (to.size() == 1 && bits % 8 == 0 && move_word(place.data, source.data, bits / 8)) return;
   copy(to, from);
 }
 

@@ -2,6 +2,9 @@
 // does, and then each links itself to every rank elsewhere.
 #include "group/far_join.hpp"
 
+#include <fcntl.h>
+
+#include <algorithm>
 #include <fstream>
 #include <map>
 
@@ -42,6 +45,14 @@ Spread spread_of(const Roll& roll, std::string own_address) {
   return spread;
 }
 
+/// A rank's death is noticed by its neighbours. In case it has none, or all die together, the first
+/// rank of each host has lifelines to the first rank of the next.
+bool has_lifelines_to(const std::vector<int>& hosts, int rank, int other) {
+  const auto first_of = [&](int host) { return std::ranges::find(hosts, host) - hosts.begin(); };
+  const int own = hosts.data()[rank];
+  return rank == first_of(own) && other == first_of((own + 1) % (std::ranges::max(hosts) + 1));
+}
+
 /// A rank calls those below it, in order, and then waits for those above. So none waits in a ring.
 class Linking {
  public:
@@ -50,14 +61,13 @@ class Linking {
 
   void call_lower(const std::string& secret) {
     for (int rank = 0; rank < world_.rank(); ++rank) {
-      if (!world_.is_local(rank))
-        link(net::knock(roll_.ranks.data()[rank].gate, secret, deadline_));
+      while (!is_linked(rank)) link(net::knock(roll_.ranks.data()[rank].gate, secret, deadline_));
     }
   }
 
   void await_higher(net::Gate& gate) {
     for (int rank = 0; rank < world_.size(); ++rank) {
-      while (!world_.is_local(rank) && !wires_.contains(rank)) {
+      while (!is_linked(rank)) {
         if (deadline_.expired()) {
           fail<Timeout>("rank {} came, but has not reached this one at {}", rank,
                         gate.address().show());
@@ -77,22 +87,46 @@ class Linking {
     const std::string& machine = roll_.ranks.data()[world_.rank()].machine;
     const bool is_crowded = std::ranges::count(roll_.ranks, machine, &Whereabouts::machine) >
                             std::thread::hardware_concurrency();
-    world_.set_bridge(
-        std::make_unique<Bridge>(Dealings{world_, world_.exposures().shared_from_this(), service},
-                                 port_, std::move(wires_), is_crowded));
+    world_.set_bridge(net::start_background<Bridge>(
+        Dealings{world_, world_.exposures().shared_from_this(), service}, port_, std::move(wires_),
+        is_crowded));
   }
 
  private:
+  /// The connections between two ranks are their wire's, the lower rank's lifelines, and then the
+  /// higher rank's.
+  [[nodiscard]] std::vector<int> owners_of_lifelines(int other) const {
+    std::vector<int> owners;
+    const auto [lower, higher] = std::minmax({world_.rank(), other});
+    for (const auto& [from, to] : {std::pair(lower, higher), {higher, lower}}) {
+      if (!has_lifelines_to(world_.spread().hosts, from, to)) continue;
+      owners.insert(owners.end(), net::Lifeline::needed, from);
+    }
+    return owners;
+  }
+
+  [[nodiscard]] bool is_linked(int rank) {
+    return world_.is_local(rank) || (wires_.contains(rank) && lifelines_to_come_[rank].empty());
+  }
+
   void link(os::Descriptor socket) {
     if (!port_) port_ = std::make_shared<net::Port>(socket.get());
     Connection control(std::move(socket), largest_control_message);
     const auto reply = control.exchange(Frame::of(Caller{roll_.team, world_.rank()}), deadline_);
     if (!reply) fail<Timeout>("a rank on another host does not answer");
     const auto [team, rank] = reply->as<Caller>();
-    if (team != roll_.team || rank < 0 || rank >= world_.size() || world_.is_local(rank)) {
+    if (team != roll_.team || rank < 0 || rank >= world_.size() || is_linked(rank)) {
       fail<Corrupt>("a rank of another group called");
     }
-    wires_[rank] = std::make_unique<Wire>(port_, std::move(control), deadline_);
+    std::vector<int>& owners = lifelines_to_come_[rank];
+    if (owners.empty()) {
+      wires_[rank] = std::make_unique<Wire>(port_, std::move(control), deadline_);
+      owners = owners_of_lifelines(rank);
+      return;
+    }
+    os::Descriptor lifeline(::fcntl(control.socket(), F_DUPFD_CLOEXEC, 0), "dup");
+    wires_[rank]->link().add_lifeline(std::move(lifeline), owners.front() == world_.rank());
+    owners.erase(owners.begin());
   }
 
   World& world_;
@@ -100,6 +134,8 @@ class Linking {
   Deadline deadline_;
   std::shared_ptr<net::Port> port_;
   Bridge::Wires wires_;
+  /// By the other rank.
+  std::map<int, std::vector<int>> lifelines_to_come_;
 };
 
 }  // namespace

@@ -132,6 +132,7 @@ void FarRank::take_answer(const Head& head, std::string_view body) {
 
 void FarRank::listen() try {
   const Roster& roster = dealings_.roster;
+  if (!is_gone()) wire_->link().check_lifelines();
   while (!is_gone()) {
     const std::optional<keeper::Frame> frame = wire_->link().control().receive();
     if (!frame) break;

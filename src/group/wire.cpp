@@ -8,12 +8,8 @@ namespace {
 /// Up to this much is copied in behind the head, which costs less than a message of its own.
 constexpr std::int64_t inline_bytes = 32 << 10;
 
-std::uint64_t checksum_of(std::span<const std::byte> bytes) {
-  return net::ucx_module().checksum(bytes, 0);
-}
-
 std::uint64_t checksum_of(const Head& head) {
-  return checksum_of(std::as_bytes(std::span(&head, 1)).subspan(sizeof head.checksum));
+  return net::checksum_of(std::as_bytes(std::span(&head, 1)).subspan(sizeof head.checksum));
 }
 
 }  // namespace
@@ -25,7 +21,7 @@ Wire::Wire(std::shared_ptr<net::Port> port, keeper::Connection control, Deadline
 
 void Wire::send(Head head, std::span<const std::byte> payload, std::shared_ptr<const void> owner) {
   head.payload_bytes = std::ssize(payload);
-  head.payload_checksum = checksum_of(payload);
+  head.payload_checksum = net::checksum_of(payload);
   head.checksum = checksum_of(head);
   const bool is_inline = head.payload_bytes <= inline_bytes;
   const auto head_bytes = std::as_bytes(std::span(&head, 1));
@@ -75,7 +71,7 @@ void Wire::take_head(Reader& reader) {
 }
 
 void Wire::finish(Reader& reader) {
-  if (checksum_of(payload_) != head_->payload_checksum) {
+  if (net::checksum_of(payload_) != head_->payload_checksum) {
     fail<Corrupt>("a message was damaged on the way");
   }
   reader.arrive(*head_, payload_);

@@ -85,13 +85,13 @@ void World::start(os::Descriptor claim) noexcept {
   crowded_ = cores < ranks;
 }
 
-void World::set_bridge(std::unique_ptr<Bridge> bridge) noexcept { bridge_ = std::move(bridge); }
+void World::set_bridge(std::shared_ptr<Bridge> bridge) noexcept { bridge_ = std::move(bridge); }
 
 void World::leave() noexcept {
   if (!is_this_process() || left_.exchange(true)) return;
   if (attachment() != nullptr) attachment()->finish_or_fail();
   release_name();
-  if (bridge_) bridge_->leave();
+  if (bridge_) bridge_->stop();
   vacate();
   pulse_.reset();
   regions_.end_all();

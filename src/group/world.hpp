@@ -57,7 +57,7 @@ class World : public Roster, Immovable {
   }
   /// Null unless some ranks are on other hosts. It is set before the group is first used.
   [[nodiscard]] Bridge* bridge() const noexcept { return bridge_.get(); }
-  void set_bridge(std::unique_ptr<Bridge> bridge) noexcept;
+  void set_bridge(std::shared_ptr<Bridge> bridge) noexcept;
   [[nodiscard]] Exposures& exposures() const noexcept { return *exposures_; }
 
   /// Binds this rank to its accelerator. Throws if it has another.
@@ -103,7 +103,7 @@ class World : public Roster, Immovable {
   std::optional<sync::Pulse> pulse_;
   Spread spread_;
   std::shared_ptr<Exposures> exposures_ = std::make_shared<Exposures>();
-  std::unique_ptr<Bridge> bridge_;
+  std::shared_ptr<Bridge> bridge_;
 };
 
 }  // namespace tensorbus::group

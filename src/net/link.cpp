@@ -131,6 +131,20 @@ bool Link::wait(const Transfer& transfer, Deadline deadline) {
   return true;
 }
 
+void Link::add_lifeline(os::Descriptor socket, bool is_own) {
+  if (is_own) {
+    own_lifelines_.emplace_back(std::move(socket));
+  } else {
+    peers_lifelines_.push_back(std::move(socket));
+  }
+}
+
+void Link::check_lifelines() noexcept {
+  for (os::Descriptor& socket : peers_lifelines_) {
+    if (has_snapped(socket)) ::shutdown(control_.socket(), SHUT_RD);
+  }
+}
+
 bool Link::has_hung_up() const noexcept {
   pollfd control{control_.socket(), POLLRDHUP, 0};
   return ::poll(&control, 1, 0) > 0;

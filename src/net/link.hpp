@@ -5,6 +5,7 @@
 #include <poll.h>
 
 #include <cstddef>
+#include <list>
 #include <memory>
 #include <span>
 #include <string>
@@ -12,6 +13,7 @@
 
 #include "base/immovable.hpp"
 #include "keeper/connection.hpp"
+#include "net/lifeline.hpp"
 #include "net/module.hpp"
 
 namespace tensorbus::net {
@@ -78,6 +80,11 @@ class Link : Immovable {
   /// passes first. Throws PeerDied if the peer goes.
   [[nodiscard]] bool wait(const Transfer& transfer, Deadline deadline);
 
+  /// Takes another connection to the peer, as a lifeline of this process's or of the peer's.
+  void add_lifeline(os::Descriptor socket, bool is_own);
+  /// If the peer's show that it was killed, the control connection ends after what has come.
+  void check_lifelines() noexcept;
+
   /// Whether the control connection has ended, even if frames are left to read.
   [[nodiscard]] bool has_hung_up() const noexcept;
   /// Ends the link at once, and so every transfer on it. The peer sees that as a death.
@@ -91,6 +98,8 @@ class Link : Immovable {
   std::uint64_t own_tag_;
   std::uint64_t peers_tag_ = 0;
   std::unique_ptr<ucx::Endpoint> endpoint_;
+  std::list<Lifeline> own_lifelines_;
+  std::vector<os::Descriptor> peers_lifelines_;
 };
 
 }  // namespace tensorbus::net

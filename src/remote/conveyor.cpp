@@ -55,20 +55,23 @@ Conveyor::Flight Conveyor::prepare(const Load& load, End end) {
 
 void Conveyor::add_to_checksum(const ByteRange& range) {
   const std::uint64_t own =
-      is_direct_ ? checksums({&range, 1}).front() : checksum_of(span_of(range));
+      is_direct_ ? checksums({&range, 1}).front() : net::checksum_of(span_of(range));
   const std::array both{checksum_, own};
-  checksum_ = checksum_of(std::as_bytes(std::span(both)));
+  checksum_ = net::checksum_of(std::as_bytes(std::span(both)));
 }
 
 std::uint64_t Conveyor::send(std::span<const Load> loads) {
+  // A load is summed once it has gone, when the kernel's copy has brought it into the cache.
   const auto leave_in_flight = [this](std::size_t count) {
-    for (; flights_.size() > count; flights_.pop_front()) wire_.finish(flights_.front().transfer);
+    for (; flights_.size() > count; flights_.pop_front()) {
+      wire_.finish(flights_.front().transfer);
+      add_to_checksum(flights_.front().range);
+    }
   };
   for (const Load& load : loads) {
     leave_in_flight(most_in_flight - 1);
     Flight& flight = flights_.emplace_back(prepare(load, End::sending));
     if (!flight.copies.empty()) run_transfers(flight.copies, stream_);
-    add_to_checksum(flight.range);
     flight.transfer = wire_.link().send(span_of(flight.range));
   }
   leave_in_flight(0);

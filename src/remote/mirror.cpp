@@ -6,8 +6,8 @@
 #include <cstring>
 #include <future>
 
+#include "net/background.hpp"
 #include "os/threads.hpp"
-#include "remote/background.hpp"
 
 namespace tensorbus::remote {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 /// So many may be lost or late before the host counts as gone.
 constexpr int pulses_in_patience = 4;
 
-class Mirror final : public Background {
+class Mirror final : public net::Background {
  public:
   Mirror(std::shared_ptr<Wire> wire, std::string address, const Attached& start, bool has_steps)
       : wire_(std::move(wire)),
@@ -80,7 +80,7 @@ class Mirror final : public Background {
   }
 
   static void check_sum(std::span<const std::byte> bytes, std::string_view checksum) {
-    if (checksum_of(bytes) == decode<std::uint64_t>(checksum)) return;
+    if (net::checksum_of(bytes) == decode<std::uint64_t>(checksum)) return;
     fail<Corrupt>("a message was damaged on the way: its checksum differs");
   }
 
@@ -143,7 +143,7 @@ std::shared_ptr<Receiver> mirror_channel(std::shared_ptr<Wire> wire, std::string
   request.pulse_microseconds = to_microseconds(wire->patience() / pulses_in_patience);
   const auto start = wire->ask_for(request, timeout).as<Attached>();
   const auto mirror =
-      start_background<Mirror>(std::move(wire), std::move(address), start, request.has_steps);
+      net::start_background<Mirror>(std::move(wire), std::move(address), start, request.has_steps);
   const auto on_consumed = [mirror](std::uint64_t until) { mirror->tell(Consumed{until}); };
   return os::make_unforked<Receiver>(
       request.name, Attachment{.ring = mirror->ring(),

@@ -32,7 +32,7 @@ class Relay : Immovable {
     if (has_ended_) return;
     std::span<const std::byte> follower;
     std::string bytes = encode(collect(follower));
-    bytes += encode(checksum_of(std::as_bytes(std::span(bytes))));
+    bytes += encode(net::checksum_of(std::as_bytes(std::span(bytes))));
     send(std::as_bytes(std::span(bytes)));
     if (!follower.empty()) send(follower);
   }
@@ -56,7 +56,7 @@ class Relay : Immovable {
       parcel.header = std::bit_cast<decltype(parcel.header)>(delivery.header);
       if (payload.size() > Parcel::most_enclosed) {
         follower = payload;
-        parcel.payload = encode(checksum_of(payload));
+        parcel.payload = encode(net::checksum_of(payload));
       } else {
         parcel.payload.assign(reinterpret_cast<const char*>(payload.data()), payload.size());
       }

@@ -9,10 +9,10 @@
 #include <tensorbus/remote.hpp>
 
 #include "base/settings.hpp"
+#include "net/background.hpp"
 #include "net/gate.hpp"
 #include "os/socket.hpp"
 #include "os/threads.hpp"
-#include "remote/background.hpp"
 #include "remote/session.hpp"
 
 namespace tensorbus {
@@ -58,7 +58,7 @@ class Guest : Immovable {
 }  // namespace
 
 /// The inside of a Server.
-class detail::Service final : public remote::Background {
+class detail::Service final : public net::Background {
  public:
   Service(const Bus& bus, const net::Address& address, std::string secret)
       : gate_(std::make_unique<net::Gate>(address, std::move(secret))),
@@ -110,8 +110,8 @@ class detail::Service final : public remote::Background {
 
 Server::Server(const Bus& bus, std::string_view address, const ServerOptions& options)
     : service_(in_context("serve on", address, [&] {
-        return remote::start_background<detail::Service>(bus, net::Address::parse(address),
-                                                         net::find_secret(options.secret));
+        return net::start_background<detail::Service>(bus, net::Address::parse(address),
+                                                      net::find_secret(options.secret));
       })) {}
 
 const std::string& Server::address() const noexcept { return service_->address(); }

@@ -90,8 +90,4 @@ bool ran_out(const keeper::Frame& reply) {
   return kind == ErrorKind::timeout || kind == ErrorKind::already_exists;
 }
 
-std::uint64_t checksum_of(std::span<const std::byte> bytes) {
-  return net::ucx_module().checksum(bytes, 0);
-}
-
 }  // namespace tensorbus::remote

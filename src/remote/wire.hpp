@@ -62,6 +62,4 @@ class Wire : Immovable {
   bool is_settled_ = true;
 };
 
-[[nodiscard]] std::uint64_t checksum_of(std::span<const std::byte> bytes);
-
 }  // namespace tensorbus::remote

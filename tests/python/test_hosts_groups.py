@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import tensorbus as tb
+from probes import descriptors, stopped
 from support import PATIENCE, on_device, random_bytes, to_numpy
 from support_groups import Ranks, begin, fails, stall
 
@@ -188,6 +189,41 @@ def test_a_killed_rank_fails_every_host_and_the_survivors_join_again(hosts, spre
     assert survivors.run(lambda me: me.group.lost_ranks()) == [[size - 1]] * (size - 1)
     survivors.run(join, survivors[0].run(lambda me: me.group.unique_id()), size - 1)
     survivors.check_working()
+
+
+def share_sockets_with_a_sleeper(me):
+    def is_socket(number):
+        return os.path.realpath(f"/proc/self/fd/{number}").rpartition("/")[2].startswith("socket:")
+
+    sockets = [int(number) for number in os.listdir("/proc/self/fd") if is_socket(number)]
+    copies = [(os.POSIX_SPAWN_DUP2, number, 500 + number) for number in sockets]
+    return os.posix_spawnp("sleep", ["sleep", "300"], os.environ, file_actions=copies)
+
+
+def test_the_first_rank_of_a_host_has_sockets_that_do_not_wait_for_its_memory(spread):
+    def tables_of_lifelines(child):
+        threads = Path(f"/proc/{child.pid}/task").iterdir()
+        lifelines = [each for each in threads if (each / "comm").read_text() == "tb-lifeline\n"]
+        return [descriptors(f"{child.pid}/task/{each.name}") for each in lifelines]
+
+    ranks = spread(4)
+    assert [len(tables_of_lifelines(child)) for child in ranks] == [2, 0, 2, 0]
+    if tuple(map(int, os.uname().release.split(".")[:2])) < (5, 9):
+        pytest.skip("before Linux 5.9 a thread cannot have its own table")
+    for (socket_alone,) in tables_of_lifelines(ranks[2]):
+        assert socket_alone.startswith("socket:")
+        assert socket_alone not in descriptors(ranks[2].pid)
+    # With the control connections kept open, only the lifelines can tell of the death.
+    for child in ranks[:2]:
+        stall(child, lambda me: me.group.barrier())
+    keeper_of_sockets = ranks[2].run(share_sockets_with_a_sleeper)
+    try:
+        with stopped(ranks[3].pid):
+            ranks[2].kill()
+            for child in ranks[:2]:
+                fails(child, tb.PeerDied, "rank 2 of the group died")
+    finally:
+        os.kill(keeper_of_sockets, signal.SIGKILL)
 
 
 def test_an_abort_and_an_early_exit_are_named_on_the_other_host(spread):

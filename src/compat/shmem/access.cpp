@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
+#include "base/word.hpp"
 #include "compat/shmem/far.hpp"
 #include "compat/shmem/job.hpp"
 
@@ -38,25 +39,8 @@ Copy reach_word(const Target& target, const void* address, Use use) {
   return copy;
 }
 
-template <class Word>
-bool move_word(void* to, const void* from) noexcept {
-  if (reinterpret_cast<std::uintptr_t>(to) % sizeof(Word) != 0 ||
-      reinterpret_cast<std::uintptr_t>(from) % sizeof(Word) != 0) {
-    return false;
-  }
-  const Word value = __atomic_load_n(static_cast<const Word*>(from), __ATOMIC_ACQUIRE);
-  __atomic_store_n(static_cast<Word*>(to), value, __ATOMIC_RELEASE);
-  return true;
-}
-
-/// Programs wait on flags that they put, and memmove may store a short range twice.
 [[gnu::always_inline]] inline void move(void* to, const void* from, std::size_t bytes) noexcept {
-  const bool is_done = bytes == 8   ? move_word<std::uint64_t>(to, from)
-                       : bytes == 4 ? move_word<std::uint32_t>(to, from)
-                       : bytes == 2 ? move_word<std::uint16_t>(to, from)
-                       : bytes == 1 ? move_word<std::uint8_t>(to, from)
-                                    : bytes == 0;
-  if (!is_done) std::memmove(to, from, bytes);
+  if (!move_word(to, from, bytes)) std::memmove(to, from, bytes);
 }
 
 void check_local(const void* address, std::size_t bytes, const char* role) {

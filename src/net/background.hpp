@@ -5,7 +5,7 @@
 #include "base/immovable.hpp"
 #include "os/fork.hpp"
 
-namespace tensorbus::remote {
+namespace tensorbus::net {
 
 /// Something whose own threads use UCX.
 class Background : Immovable {
@@ -25,4 +25,4 @@ template <class Work, class... Arguments>
   return work;
 }
 
-}  // namespace tensorbus::remote
+}  // namespace tensorbus::net

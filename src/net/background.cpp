@@ -1,10 +1,10 @@
-#include "remote/background.hpp"
+#include "net/background.hpp"
 
 #include <vector>
 
 #include "net/module.hpp"
 
-namespace tensorbus::remote {
+namespace tensorbus::net {
 namespace {
 
 using Started = std::vector<std::weak_ptr<Background>>;
@@ -26,7 +26,7 @@ void stop_all() {
 }  // namespace
 
 void stop_at_exit(std::weak_ptr<Background> work) {
-  ucx::Module& module = net::ucx_module();
+  ucx::Module& module = ucx_module();
   const os::ProcessLock lock;
   if (started == nullptr) {
     started = new Started;
@@ -36,4 +36,4 @@ void stop_at_exit(std::weak_ptr<Background> work) {
   started->push_back(std::move(work));
 }
 
-}  // namespace tensorbus::remote
+}  // namespace tensorbus::net

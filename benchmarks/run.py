@@ -44,8 +44,10 @@ CASES = (
     "all_reduce_python",
     "torch_distributed",
     "rank_killed",
+    "rank_killed_hosts",
     "shmem",
     "pull",
+    "scale",
 )
 ROW = "{:<44} {:>10}  {:<34} {:>10}  {:>13}  {:<9} {}"
 

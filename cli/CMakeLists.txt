@@ -1,7 +1,5 @@
-add_executable(tensorbus_command notation.cpp plan.cpp
-  actions.cpp compile.cpp conform.cpp doctor.cpp hosts.cpp isolated.cpp lines.cpp listings.cpp main.cpp
-  output.cpp progress_bar.cpp tail.cpp trials.cpp
-  binding.cpp processes.cpp rank_starter.cpp run.cpp supervisor.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(tensorbus_command ${sources})
 target_link_libraries(tensorbus_command PRIVATE
   tensorbus::tensorbus tensorbus_warnings
   CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)

@@ -41,6 +41,9 @@ struct Arguments {
   /// What follows `cc` or `c++`, or the program that `run` is given as `name`.
   std::vector<std::string> passed_on;
   Duration grace = std::chrono::seconds(5);
+  /// Between the frames of `top`, which has no end if they are not counted.
+  Duration interval = std::chrono::seconds(1);
+  std::optional<std::uint64_t> frames;
   int ranks = 0;
   PlanArguments plan;
   int index = 0;
@@ -48,6 +51,7 @@ struct Arguments {
   bool follow = false;
   bool writable = false;
   bool json = false;
+  bool prometheus = false;
 };
 
 // Each one throws if it fails.
@@ -61,6 +65,7 @@ void run_stop(const Arguments& arguments);
 void run_list(const Arguments& arguments);
 void run_show(const Arguments& arguments);
 void run_tail(const Arguments& arguments);
+void run_top(const Arguments& arguments);
 void run_devices(const Arguments& arguments);
 void run_doctor(const Arguments& arguments);
 void run_conform(const Arguments& arguments);

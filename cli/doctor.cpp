@@ -53,7 +53,7 @@ class TemporaryBus {
   std::filesystem::path directory_;
 };
 
-/// The lines of a log, without the "tensorbus[pid]: " that starts the library's.
+/// The lines of a log, without the "tensorbus[...]: " that starts the library's.
 std::string remarks_in(const std::string& log) {
   std::vector<std::string> remarks;
   std::istringstream lines(log);

@@ -1,12 +1,12 @@
 // The subcommands that only look.
 
+#include "listings.hpp"
+
 #include <algorithm>
 #include <array>
 #include <tensorbus/bus.hpp>
 
 #include "commands.hpp"
-#include "json.hpp"
-#include "output.hpp"
 
 namespace tensorbus::cli {
 namespace {
@@ -18,8 +18,6 @@ std::string show_numbers(const std::vector<Number>& numbers) {
   for (const Number number : numbers) parts.push_back(std::to_string(number));
   return join(parts);
 }
-
-std::string or_dash(std::string cell) { return cell.empty() ? "-" : std::move(cell); }
 
 std::string show_step(const Listing& listing) {
   return listing.step ? std::to_string(*listing.step) : "-";
@@ -47,6 +45,8 @@ std::string show_publisher(const Listing& listing) {
   return text("{} ({})", listing.publisher_pid, listing.publisher_alive ? "alive" : "gone");
 }
 
+using cli::as_json;
+
 Json as_json(const ChannelStatus& channel) {
   Json readers = Json::array();
   for (const auto& [backlog, pid] : channel.readers) {
@@ -55,24 +55,6 @@ Json as_json(const ChannelStatus& channel) {
   return {{"has_steps", channel.has_steps}, {"state", show_state(channel)},
           {"capacity", channel.capacity},   {"sent", channel.sent},
           {"dropped", channel.dropped},     {"readers", readers}};
-}
-
-Json as_json(const Listing& listing) {
-  return {{"name", listing.name},
-          {"version", listing.version},
-          {"step", listing.step ? Json(*listing.step) : Json()},
-          {"parts", listing.parts},
-          {"tensor_count", listing.tensor_count},
-          {"nbytes", listing.nbytes},
-          {"devices", listing.devices},
-          {"persist", listing.persist},
-          {"writable", listing.writable},
-          {"live", listing.live},
-          {"copied", listing.copied},
-          {"publisher_alive", listing.publisher_alive},
-          {"publisher_pid", listing.publisher_pid},
-          {"reader_pids", listing.reader_pids},
-          {"channel", listing.channel ? as_json(*listing.channel) : Json()}};
 }
 
 Json as_json(const TensorInfo& tensor) {
@@ -197,26 +179,77 @@ Row channel_row(const std::string& name, const ChannelStatus& channel) {
 
 }  // namespace
 
+Json as_json(const Listing& listing) {
+  return {{"name", listing.name},
+          {"version", listing.version},
+          {"step", listing.step ? Json(*listing.step) : Json()},
+          {"parts", listing.parts},
+          {"tensor_count", listing.tensor_count},
+          {"nbytes", listing.nbytes},
+          {"devices", listing.devices},
+          {"persist", listing.persist},
+          {"writable", listing.writable},
+          {"live", listing.live},
+          {"copied", listing.copied},
+          {"publisher_alive", listing.publisher_alive},
+          {"publisher_pid", listing.publisher_pid},
+          {"reader_pids", listing.reader_pids},
+          {"channel", listing.channel ? as_json(*listing.channel) : Json()}};
+}
+
+std::vector<Row> channel_table(const std::vector<Listing>& listings) {
+  std::vector<Row> rows{{"CHANNEL", "CARRIES", "STATE", "CAPACITY", "SENT", "DROPPED", "BACKLOG"}};
+  for (const Listing& listing : listings) {
+    if (listing.channel) rows.push_back(channel_row(listing.name, *listing.channel));
+  }
+  return rows;
+}
+
+std::vector<Row> group_table(const std::vector<GroupUsage>& groups) {
+  std::vector<Row> rows{{"GROUP", "RANKS HERE", "STATE", "MEMORY"}};
+  for (const GroupUsage& group : groups) {
+    rows.push_back({group.name, text("{} of {}", group.ranks.size(), group.size),
+                    group.failed ? "failed" : "open", show_memory(memory_of(group))});
+  }
+  return rows;
+}
+
+std::string show_memory(const DeviceBytes& memory) {
+  std::vector<std::string> parts;
+  for (const auto& [device, bytes] : memory)
+    parts.push_back(text("{} on {}", show_bytes(bytes), device));
+  return or_dash(join(parts));
+}
+
+void add_memory(DeviceBytes& total, const DeviceBytes& more) {
+  for (const auto& [device, bytes] : more) total[device] += bytes;
+}
+
+DeviceBytes memory_of(const GroupUsage& group) {
+  DeviceBytes total;
+  for (const RankUsage& rank : group.ranks) add_memory(total, rank.memory);
+  return total;
+}
+
 void run_list(const Arguments& arguments) {
-  const std::vector<Listing> listings = Bus(arguments.directory).list();
+  const Bus bus(arguments.directory);
+  const std::vector<Listing> listings = bus.list();
   if (arguments.json) return print_json(as_json(listings));
+  const Usage usage = bus.usage();
+  if (arguments.prometheus) return print_prometheus(listings, usage);
   std::vector<Row> snapshots{
       {"NAME", "VERSION", "STEP", "TENSORS", "SIZE", "DEVICES", "READERS", "STATE"}};
-  std::vector<Row> channels{
-      {"CHANNEL", "CARRIES", "STATE", "CAPACITY", "SENT", "DROPPED", "BACKLOG"}};
   for (const Listing& listing : listings) {
-    if (listing.channel) {
-      channels.push_back(channel_row(listing.name, *listing.channel));
-    } else {
-      snapshots.push_back(snapshot_row(listing));
-    }
+    if (!listing.channel) snapshots.push_back(snapshot_row(listing));
   }
-  if (channels.size() == 1) return print_table(std::move(snapshots));
-  if (snapshots.size() > 1) {
-    print_table(std::move(snapshots));
-    print_line("");
+  std::vector<std::vector<Row>> tables{snapshots, channel_table(listings),
+                                       group_table(usage.groups)};
+  std::erase_if(tables, [](const auto& table) { return table.size() == 1; });
+  if (tables.empty()) return print_table(std::move(snapshots));
+  for (std::vector<Row>& table : tables) {
+    if (&table != tables.data()) print_line("");
+    print_table(std::move(table));
   }
-  print_table(std::move(channels));
 }
 
 void run_show(const Arguments& arguments) {

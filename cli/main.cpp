@@ -50,6 +50,12 @@ Duration parse_seconds(const char* option, const std::string& text) {
   throw CLI::ValidationError(option, quoted_text(text) + " is not zero or more");
 }
 
+Duration parse_interval(const std::string& text) {
+  const Duration interval = parse_seconds("--interval", text);
+  if (interval <= std::chrono::hours(24)) return interval;
+  throw CLI::ValidationError("--interval", quoted_text(text) + " is more than a day");
+}
+
 Metadata parse_metadata(const std::vector<std::string>& pairs) {
   Metadata metadata;
   for (const std::string& pair : pairs) {
@@ -100,10 +106,14 @@ class CommandLine {
     CLI::App& save = add("save", "Write a name's newest version as a safetensors file", run_save);
     add_name(save);
     add_path(save, "The file to write, or a folder for a model.safetensors");
-    add_json(add("ls", "List the names on the bus", run_list));
+    add_json(add("ls", "List the names and groups on the bus", run_list))
+        .add_flag("--prometheus", arguments_.prometheus,
+                  "Print metrics in Prometheus's text format")
+        ->excludes("--json");
     add_name(add_json(add("show", "Show a name's tensors or backlog, and its holders", run_show)));
     add_name(add("rm", "Remove a name; readers keep what they have opened", run_remove));
     add_tail();
+    add_top();
     add_json(add("devices", "List the devices", run_devices));
     add_json(add("doctor", "Try each path here, and say why any does not work", run_doctor));
     add_conform();
@@ -218,6 +228,22 @@ class CommandLine {
         ->type_name("N");
     add_wait(tail, "For the channel (default: 10), and for each message (default: none)");
     add_address(tail, "--from", "Read it on another host");
+  }
+
+  void add_top() {
+    CLI::App& top = add_json(add("top", "Watch memory, its holders, backlogs and groups", run_top));
+    top.add_option_function<std::string>(
+           "--interval",
+           [this](const std::string& text) { arguments_.interval = parse_interval(text); },
+           "Between frames (default: 1)")
+        ->type_name("SECONDS");
+    top.add_option_function<std::string>(
+           "--count",
+           [this](const std::string& text) {
+             arguments_.frames = parse_number<std::uint64_t>("--count", text, "a number of frames");
+           },
+           "End after this many frames")
+        ->type_name("N");
   }
 
   void add_pull() {

@@ -111,6 +111,8 @@ std::string join(const std::vector<std::string>& parts) {
   return result;
 }
 
+std::string or_dash(std::string cell) { return cell.empty() ? "-" : std::move(cell); }
+
 void print_line(std::string_view line) { std::puts(printable(line).c_str()); }
 
 void print_table(std::vector<Row> rows) {

@@ -31,6 +31,7 @@ template <class... Values>
 /// "1 tensor", "2 tensors"
 [[nodiscard]] std::string show_count(std::uint64_t count, std::string_view noun);
 [[nodiscard]] std::string join(const std::vector<std::string>& parts);
+[[nodiscard]] std::string or_dash(std::string cell);
 
 using Row = std::vector<std::string>;
 

@@ -12,6 +12,7 @@
 #include <tensorbus/group.hpp>
 #include <tensorbus/snapshot.hpp>
 #include <tensorbus/tokens.hpp>
+#include <tensorbus/usage.hpp>
 #include <tensorbus/wait.hpp>
 #include <vector>
 
@@ -152,6 +153,7 @@ class TB_API Bus {
 
   [[nodiscard]] std::vector<Listing> list() const;
   [[nodiscard]] Description describe(std::string_view name) const;
+  [[nodiscard]] Usage usage() const;
   /// Readers keep what they have opened.
   void remove(std::string_view name, const RemoveOptions& options = {}) const;
 

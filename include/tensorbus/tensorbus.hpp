@@ -19,5 +19,6 @@
 #include <tensorbus/tensor.hpp>
 #include <tensorbus/token_queue.hpp>
 #include <tensorbus/tokens.hpp>
+#include <tensorbus/usage.hpp>
 #include <tensorbus/wait.hpp>
 // IWYU pragma: end_exports

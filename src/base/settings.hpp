@@ -15,5 +15,7 @@ namespace tensorbus {
 
 /// Writes a line to standard error if $TENSORBUS_LOG is set. Slow fallbacks announce themselves so.
 void log(std::string_view line) noexcept;
+/// The same if it is 2 or more, for what happens in the ordinary course of things.
+void log_event(std::string_view line) noexcept;
 
 }  // namespace tensorbus

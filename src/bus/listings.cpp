@@ -81,13 +81,11 @@ Listing list_name(detail::BusState& bus, const keeper::Status& status, bool aliv
 }  // namespace
 
 std::vector<Listing> Bus::list() const {
-  keeper::Listed listed = state_->session()->client().list();
-  std::ranges::sort(listed.alive);
+  const keeper::Listed listed = state_->session()->client().list();
   std::vector<Listing> listings;
   for (const keeper::Status& status : listed.names) {
     try {
-      const bool alive = std::ranges::binary_search(listed.alive, status.entry.publisher);
-      listings.push_back(list_name(*state_, status, alive));
+      listings.push_back(list_name(*state_, status, listed.is_alive(status.entry)));
     } catch (const NotFound&) {
       continue;  // it has gone meanwhile
     }

@@ -199,7 +199,8 @@ void Heap::grow(Call& call, std::int64_t bytes) {
   const Loan loan = backend_.is_host()
                         ? Loan::of_segment(segment->address(), bytes)
                         : Loan::on_device(backend_, {segment, segment->address()}, bytes);
-  auto mapped = std::make_shared<const Mapped>(call, loan);
+  auto mapped = std::make_shared<Mapped>(call, loan);
+  mapped->counted = call.team().world().notice().count(backend_.name(), bytes);
   chunks_[end_] = {bytes, std::move(mapped)};
   unused_.give(end_, bytes);
   end_ += bytes + unit;

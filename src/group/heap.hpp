@@ -27,6 +27,8 @@ struct Mapped {
 
   std::vector<Copy> copies;
   std::optional<RangeTable::Row> row;
+  /// Of a heap's chunk: see Notice::count.
+  std::shared_ptr<const void> counted;
 };
 
 /// A team's symmetric heap: chunks that every rank has a copy of, and the blocks cut from them.

@@ -46,7 +46,7 @@ class Meeting {
     for (Backoff backoff;; backoff.pause()) {
       if (const std::shared_ptr<Team> team = attempt()) {
         // Whoever had this rank in an earlier group may have let go of its claim only now.
-        team->world().start(directory_.try_claim(claim_on_rank(own_.rank)));
+        team->world().start(directory_, directory_.try_claim(claim_on_rank(own_.rank)));
         return Team::handle(team);
       }
       if (deadline_.expired()) fail_late();

@@ -10,6 +10,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "base/settings.hpp"
 #include "group/attachment.hpp"
 #include "group/bridge.hpp"
 
@@ -43,6 +44,8 @@ World::World(std::string name, const Block& block, int rank, int size, os::Descr
              Spread spread)
     : Roster(block, rank, size),
       name_(std::move(name)),
+      notice_(std::make_shared<Notice>(Notice::Contents{
+          .name = name_, .group = block.id, .rank = rank, .size = size, .pid = ::getpid()})),
       claim_(std::move(claim)),
       spread_(std::move(spread)) {
   Seat& own = seat(rank);
@@ -68,7 +71,9 @@ World::~World() {
   open_worlds().erase(this);
 }
 
-void World::start(os::Descriptor claim) noexcept {
+void World::start(const keeper::Directory& directory, os::Descriptor claim) noexcept {
+  notice_->post(directory);
+  log_event(text("joined {} as rank {} of {}", quote(name_), rank(), size()));
   if (claim) {
     const os::ProcessLock lock;
     claim_ = std::move(claim);
@@ -91,6 +96,8 @@ void World::leave() noexcept {
   if (!is_this_process() || left_.exchange(true)) return;
   if (attachment() != nullptr) attachment()->finish_or_fail();
   release_name();
+  notice_->take_down();
+  log_event(text("rank {} leaves {}", rank(), quote(name_)));
   if (bridge_) bridge_->stop();
   vacate();
   pulse_.reset();
@@ -104,6 +111,7 @@ void World::record(Cause cause, int rank, int detail) noexcept {
     seat(rank).lost = true;
   }
   keep_first(failure_of(cause, rank, detail));
+  notice_->mark_failed();
   if (bridge_) bridge_->tell_of_failure();
 }
 

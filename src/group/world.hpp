@@ -8,6 +8,7 @@
 #include <string>
 
 #include "group/exposures.hpp"
+#include "group/notice.hpp"
 #include "group/regions.hpp"
 #include "group/roster.hpp"
 #include "os/fork.hpp"
@@ -41,7 +42,7 @@ class World : public Roster, Immovable {
   ~World();
 
   /// Called once all the seats are taken. The claim serves if the first was not had.
-  void start(os::Descriptor claim) noexcept;
+  void start(const keeper::Directory& directory, os::Descriptor claim) noexcept;
   void leave() noexcept;
   /// See Launch.
   void set_blame_file(std::string path) noexcept { blame_file_ = std::move(path); }
@@ -49,6 +50,7 @@ class World : public Roster, Immovable {
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   /// There are more ranks than cores, so spinning only keeps another rank from running.
   [[nodiscard]] bool is_crowded() const noexcept { return crowded_; }
+  [[nodiscard]] Notice& notice() const noexcept { return *notice_; }
   [[nodiscard]] Regions& regions() noexcept { return regions_; }
 
   [[nodiscard]] const Spread& spread() const noexcept { return spread_; }
@@ -89,6 +91,7 @@ class World : public Roster, Immovable {
   void tell_launcher() noexcept;
 
   std::string name_;
+  std::shared_ptr<Notice> notice_;
   bool crowded_ = false;
   std::atomic<bool> left_{false};
   std::atomic<bool> raised_{false};

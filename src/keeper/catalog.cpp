@@ -104,6 +104,8 @@ void Catalog::install(const std::string& name, Version& version) {
   const Version& installed = versions_.emplace(name, std::move(version)).first->second;
   for (const Part& part : installed.parts) part.ledger.set_version(installed.number);
   assembly_.note(installed);
+  log_event(text("{} is at version {}, from process {}", quote(name), installed.number,
+                 installed.first().entry.pid));
 }
 
 void Catalog::admit(Part part) {
@@ -155,7 +157,10 @@ bool Catalog::restore(Entry entry, const os::Descriptors& descriptors) {
   Part part = adopt(std::move(entry), descriptors);
   const std::string name = part.entry.name;
   const Ledger ledger = part.ledger;
-  if (ledger.retired()) return false;
+  if (ledger.retired()) {
+    lingering_.add(part);
+    return false;
+  }
   const History* last = history(name);
   if (is_recorded(ledger, last) && last->may_return()) {
     ledger.set_version(last->version);
@@ -166,6 +171,7 @@ bool Catalog::restore(Entry entry, const os::Descriptors& descriptors) {
   } else {
     // With no number, its publisher gave up waiting. The commit may still arrive, and must fail.
     ledger.retire();
+    lingering_.add(part);
   }
   return !ledger.retired();
 }
@@ -177,6 +183,7 @@ void Catalog::retire(Part part, os::SharedDescriptor after) {
     os::Descriptors first;
   };
   part.ledger.retire();
+  lingering_.add(part);
   on_retired_(part.entry);
   os::release_soon(std::make_shared<Closing>(Closing{std::move(after), std::move(part.memory)}));
 }
@@ -195,6 +202,7 @@ void Catalog::remove(const std::string& name, std::uint64_t request,
   const History last = *history(name);
   journal_.record(name, {last.version, request, Fate::removed, last.publisher_pid});
   retire(name, after);
+  log_event(text("{} was removed", quote(name)));
 }
 
 bool Catalog::remove_leftovers(const std::string& name) {
@@ -223,6 +231,7 @@ void Catalog::end(const std::string& name, Fate fate, std::optional<std::int32_t
     }
   }
   if (fate != Fate::lost) retire(name);
+  log_event(text("{} has ended: {}", quote(name), absence(name)));
 }
 
 void Catalog::end_orphans() {
@@ -235,6 +244,7 @@ void Catalog::end_orphans() {
     if (std::ranges::any_of(parts, orphaned)) end(std::string(name), Fate::publisher_ended);
   }
   assembly_.discard_abandoned();
+  lingering_.forget_released();
 }
 
 void Catalog::end_all() {

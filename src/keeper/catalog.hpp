@@ -8,6 +8,7 @@
 #include "base/deadline.hpp"
 #include "keeper/assembly.hpp"
 #include "keeper/journal.hpp"
+#include "keeper/lingering.hpp"
 #include "keeper/version.hpp"
 
 namespace tensorbus::keeper {
@@ -21,6 +22,7 @@ class Catalog : Immovable {
   Catalog(const std::filesystem::path& journal, std::function<void(const Entry&)> on_retired);
 
   [[nodiscard]] const Versions& versions() const noexcept { return versions_; }
+  [[nodiscard]] const Lingering& lingering() const noexcept { return lingering_; }
   /// Those of the versions, and then those that wait for others.
   [[nodiscard]] std::vector<const Part*> parts() const;
   [[nodiscard]] bool empty() const noexcept {
@@ -68,6 +70,7 @@ class Catalog : Immovable {
   std::function<void(const Entry&)> on_retired_;
   Versions versions_;
   Assembly assembly_;
+  Lingering lingering_;
   /// What has come back so far of the versions that the last keeper had, by part.
   std::map<std::string, std::map<std::int32_t, Part>, std::less<>> returning_;
   /// One mapping and one descriptor for each publisher, however many names it has.

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/settings.hpp"
 #include "keeper/dial.hpp"
 #include "os/file.hpp"
 #include "os/socket.hpp"
@@ -123,6 +124,10 @@ std::uint64_t Client::commit(Entry entry, os::Descriptors descriptors,
   }
   const std::uint64_t version = reply.as<Committed>().version;
   watcher_->add_publication(holding);
+  const std::string name = quote(holding->entry.name);
+  log_event(version == 0 ? text("committed part {} of {}, which waits for the others",
+                                holding->entry.portion.part, name)
+                         : text("committed {} as version {}", name, version));
   return version;
 }
 
@@ -135,6 +140,8 @@ Client::Found Client::open(Open request, std::optional<Deadline> deadline) {
   Found found{reply.as<Status>(), std::move(reply.descriptors), !request.peek};
   if (found.descriptors.size() < first_memory_descriptor)
     fail<Corrupt>("it came without its ledger");
+  if (!request.peek)
+    log_event(text("opened {} at version {}", quote(request.name), found.status.version));
   return found;
 }
 

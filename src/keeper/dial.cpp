@@ -11,6 +11,7 @@
 #include <tensorbus/bus.hpp>
 
 #include "base/limits.hpp"
+#include "base/settings.hpp"
 #include "keeper/catalog.hpp"
 #include "os/file.hpp"
 #include "os/socket.hpp"
@@ -56,6 +57,14 @@ std::string read_to_end(int pipe, Deadline deadline) {
   fail_unanswered();
 }
 
+/// A keeper that has no room says so and hangs up, maybe before the greeting has gone.
+std::optional<Frame> greet(Connection& connection, const Hello& hello, Deadline deadline) try {
+  return connection.exchange(Frame::of(hello), deadline);
+} catch (const PeerDied&) {
+  if (auto refusal = connection.receive()) return refusal;
+  throw;
+}
+
 }  // namespace
 
 void fail_unanswered() {
@@ -73,7 +82,7 @@ std::optional<Connection> dial(const Directory& directory, const Hello& hello,
                            ::geteuid());
   }
   Connection connection(std::move(socket), largest_reply);
-  const auto reply = connection.exchange(Frame::of(hello), deadline);
+  const auto reply = greet(connection, hello, deadline);
   if (!reply) fail_unanswered();
   reply->expect(Kind::welcome);
   return connection;
@@ -82,6 +91,7 @@ std::optional<Connection> dial(const Directory& directory, const Hello& hello,
 }
 
 void start_keeper(const std::filesystem::path& directory, Deadline deadline) {
+  log_event(text("starting a keeper for {}", quote_path(directory)));
   os::Pipe report = os::create_pipe();
   const pid_t pid = spawn(os::private_directory() / "keeper", directory, report.write.get());
   report.write.close();

@@ -9,10 +9,28 @@
 
 #include "base/error.hpp"
 #include "base/settings.hpp"
+#include "keeper/connection.hpp"
 #include "os/file.hpp"
+#include "os/resources.hpp"
 #include "os/socket.hpp"
 
 namespace tensorbus::keeper {
+namespace {
+
+void turn_away(int listener) noexcept try {
+  Connection refused(os::accept_from(listener), 0);
+  refused.queue(Frame::of(Failure{
+      ErrorKind::out_of_memory,
+      text(
+          "its keeper has no descriptor left for another client, of the {} that it may have; close "
+          "some clients, or run tensorbus serve with a higher ulimit -n",
+          os::descriptor_limit())}));
+  refused.flush();
+} catch (const Error& error) {
+  log(error.what());
+}
+
+}  // namespace
 
 void Listener::listen() {
   os::AtomicFile pid(directory_.file("keeper.pid"), 0600);
@@ -42,7 +60,7 @@ os::Descriptor Listener::accept() try {
   // With no descriptor left, the client would stay in the queue and the keeper would spin.
   log(error.what());
   reserve_.close();
-  if (const int refused = ::accept(socket(), nullptr, nullptr); refused >= 0) ::close(refused);
+  turn_away(socket());
   return {};
 }
 

@@ -8,6 +8,8 @@
 #include <tensorbus/error.hpp>
 #include <vector>
 
+#include "base/settings.hpp"
+
 namespace {
 
 void close_inherited() {
@@ -18,6 +20,15 @@ void close_inherited() {
   for (const int number : numbers) {
     if (number > STDERR_FILENO) ::close(number);
   }
+}
+
+/// Standard output is /dev/null.
+void redirect_errors(const std::filesystem::path& directory) {
+  const bool logs = tensorbus::setting("TENSORBUS_LOG").value_or("0") != "0";
+  const int flags = O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK;
+  const int file = logs ? ::open((directory / "keeper.log").c_str(), flags, 0600) : -1;
+  ::dup2(file >= 0 ? file : STDOUT_FILENO, STDERR_FILENO);
+  if (file >= 0) ::close(file);
 }
 
 }  // namespace
@@ -31,7 +42,7 @@ int main(int count, char** arguments) try {
   }
   if (::setsid() < 0 || ::chdir("/") != 0) throw tensorbus::Error("the keeper cannot detach");
   tensorbus::serve(arguments[1], {.idle_timeout = std::chrono::seconds(2),
-                                  .on_ready = [] { ::dup2(STDOUT_FILENO, STDERR_FILENO); }});
+                                  .on_ready = [&] { redirect_errors(arguments[1]); }});
   return 0;
 } catch (const tensorbus::AlreadyExists&) {
   return 0;  // another client's keeper won the race

@@ -1,5 +1,7 @@
 #include "keeper/protocol.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 #include "base/limits.hpp"
 
@@ -22,6 +24,10 @@ void Entry::expect(Type wanted) const {
   const auto word = [](Type which) { return which == Type::channel ? "channel" : "snapshot"; };
   fail<InvalidArgument>("it is a {}, not a {}; use another name, or remove this one", word(type),
                         word(wanted));
+}
+
+bool Listed::is_alive(const Entry& entry) const {
+  return std::ranges::binary_search(alive, entry.publisher);
 }
 
 }  // namespace tensorbus::keeper

@@ -185,10 +185,14 @@ struct Status {
 struct Listed {
   static constexpr Kind kind = Kind::listed;
   std::vector<Status> names;
-  /// The sessions among their publishers that are alive.
+  /// The sessions among their publishers that are alive, in order.
   std::vector<std::uint64_t> alive;
+  /// Each part of a retired snapshot that readers still hold.
+  std::vector<Status> lingering{};
 
-  static auto fields(auto& self) { return std::tie(self.names, self.alive); }
+  [[nodiscard]] bool is_alive(const Entry& entry) const;
+
+  static auto fields(auto& self) { return std::tie(self.names, self.alive, self.lingering); }
 };
 
 struct Remove {

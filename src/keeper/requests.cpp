@@ -1,5 +1,8 @@
 #include "keeper/requests.hpp"
 
+#include <algorithm>
+
+#include "os/resources.hpp"
 #include "os/socket.hpp"
 
 namespace tensorbus::keeper {
@@ -65,6 +68,21 @@ std::optional<Frame> answer_open(Catalog& catalog, const Hello& client, const Op
   return std::nullopt;
 }
 
+// A new descriptor has the lowest free number, so a high one shows that few are left. Those are
+// kept for clients, and for new versions of the names that there are.
+Frame answer_commit(Catalog& catalog, Entry entry, const os::Descriptors& descriptors) {
+  const std::int64_t limit = os::descriptor_limit();
+  const std::int64_t for_names = limit - std::min<std::int64_t>(limit / 8, 4096);
+  if (!descriptors.empty() && descriptors.back()->get() >= for_names &&
+      !catalog.versions().contains(entry.name)) {
+    fail<OutOfMemory>(
+        "the bus is full, with {} names: its keeper may have {} descriptors; remove some names, or "
+        "run tensorbus serve with a higher ulimit -n",
+        catalog.versions().size(), limit);
+  }
+  return Frame::of(Committed{catalog.commit(std::move(entry), descriptors)});
+}
+
 std::optional<Frame> answer_list(Catalog& catalog) {
   if (catalog.awaits_any()) return std::nullopt;
   catalog.end_orphans();
@@ -75,6 +93,8 @@ std::optional<Frame> answer_list(Catalog& catalog) {
     if (version.first().publisher->state() == sync::Life::alive)
       listed.alive.push_back(version.first().entry.publisher);
   }
+  std::ranges::sort(listed.alive);
+  listed.lingering = catalog.lingering().list();
   return Frame::of(listed);
 }
 
@@ -120,8 +140,7 @@ std::optional<Frame> answer(Catalog& catalog, const Hello& client, const Request
   const Frame& frame = request.frame;
   if (frame.truncated) fail_system("the keeper cannot take more descriptors", EMFILE);
   switch (frame.kind) {
-    case Kind::commit:
-      return Frame::of(Committed{catalog.commit(frame.as<Commit>().entry, frame.descriptors)});
+    case Kind::commit: return answer_commit(catalog, frame.as<Commit>().entry, frame.descriptors);
     case Kind::open: return answer_open(catalog, client, frame.as<Open>(), request.deadline);
     case Kind::list: return answer_list(catalog);
     case Kind::remove: return answer_remove(catalog, frame.as<Remove>());

@@ -164,7 +164,7 @@ class Server : Immovable {
     if (frame.kind == Kind::restore) sweep_ = std::min(sweep_, Deadline::after(1s));
     switch (frame.kind) {
       case Kind::restore: return restore(peer, frame);
-      case Kind::closing: return sweep();
+      case Kind::closing: return sweep_soon();
       case Kind::stop: return stop(peer);
       case Kind::take_over: return yield(peer);
       default: peer.request.emplace(std::move(frame));
@@ -207,6 +207,7 @@ class Server : Immovable {
   }
 
   void tell_publisher(const Entry& entry) {
+    if (!catalog_.lingering().empty()) sweep_ = std::min(sweep_, Deadline::after(1s));
     const auto watcher = watchers_.find(entry.publisher);
     if (watcher == watchers_.end()) return;
     Peer& peer = peers_.at(watcher->second);
@@ -220,15 +221,20 @@ class Server : Immovable {
     waiting_.erase(socket);
     ::epoll_ctl(poller_.get(), EPOLL_CTL_DEL, socket, nullptr);
     peers_.erase(socket);
-    sweep_ = Deadline::after(0s);
+    sweep_soon();
   }
 
+  void sweep_soon() { sweep_ = std::min(sweep_, next_sweep_); }
+
   void sweep() {
+    const auto start = Deadline::Clock::now();
     catalog_.end_orphans();
     const bool unwatched = std::ranges::any_of(catalog_.parts(), [this](const Part* part) {
       return !part->entry.persist && !watchers_.contains(part->entry.publisher);
     });
-    sweep_ = unwatched ? Deadline::after(1s) : Deadline::never();
+    // Nor does the kernel tell anyone when a pin goes.
+    sweep_ = unwatched || !catalog_.lingering().empty() ? Deadline::after(1s) : Deadline::never();
+    next_sweep_ = Deadline::after(10 * (Deadline::Clock::now() - start));
   }
 
   // Declared first so that it goes last: a stopping client's socket ends only after the lock has.
@@ -243,6 +249,8 @@ class Server : Immovable {
   std::map<std::uint64_t, int> watchers_;
   Deadline idle_ = Deadline::never();
   Deadline sweep_ = Deadline::never();
+  /// A sweep looks at every name, so however many clients leave, sweeps get a tenth of the time.
+  Deadline next_sweep_ = Deadline::after(0s);
   bool stopped_ = false;
 };
 
@@ -263,6 +271,8 @@ void tensorbus::serve(const std::filesystem::path& directory, const ServeOptions
     keeper::Server server(keeper::acquire(path, options.idle_timeout == forever),
                           options.idle_timeout);
     if (options.on_ready) options.on_ready();
+    log_event(text("the keeper of {} has started", quote_path(path)));
     server.run();
+    log_event("the keeper ends");
   });
 }

@@ -88,4 +88,6 @@ int usable_cores() noexcept {
   return static_cast<int>(std::max(1L, ::sysconf(_SC_NPROCESSORS_ONLN)));
 }
 
+std::int64_t descriptor_limit() noexcept { return ::sysconf(_SC_OPEN_MAX); }
+
 }  // namespace tensorbus::os

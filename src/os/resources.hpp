@@ -18,6 +18,9 @@ struct MemoryRoom {
 
 [[nodiscard]] std::int64_t total_memory() noexcept;
 
+/// How many descriptors this process may have.
+[[nodiscard]] std::int64_t descriptor_limit() noexcept;
+
 /// The cores that this thread may run on.
 [[nodiscard]] int usable_cores() noexcept;
 

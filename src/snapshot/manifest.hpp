@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <tensorbus/snapshot.hpp>
@@ -105,10 +106,12 @@ struct Summary {
   bool writable = false;
   bool live = false;
   bool copied = false;
+  /// The bytes of its segments, by the device that they lie on.
+  std::map<std::string, std::uint64_t> memory{};
 
   static auto fields(auto& self) {
     return std::tie(self.tensor_count, self.nbytes, self.devices, self.writable, self.live,
-                    self.copied);
+                    self.copied, self.memory);
   }
 };
 

@@ -83,6 +83,8 @@ std::uint64_t Publisher::commit(const Terms& terms, const keeper::Ledger& ledger
     const Share& share = contents.shares[index];
     const Backend* device = contents.devices.empty() ? share.backend : contents.devices[index];
     summary.copied |= manifest.segments.emplace_back(SegmentRecord::of(share, *device)).copied;
+    if (share.bytes > 0)
+      summary.memory[share.backend->name()] += static_cast<std::uint64_t>(share.bytes);
     for (const Share::Part& part : share.parts) descriptors.push_back(part.descriptor);
     if (std::ranges::count(summary.devices, device->name()) == 0) {
       summary.devices.push_back(device->name());

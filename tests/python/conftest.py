@@ -2,8 +2,11 @@
 
 import contextlib
 import functools
+import os
+import re
 import secrets
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -121,6 +124,23 @@ def kernel_device(request):
 @pytest.fixture(scope="session")
 def command():
     return command_path()
+
+
+@pytest.fixture
+def run(command, bus_dir):
+    """Runs the command, which must print an error, in one line, only if it fails."""
+
+    def run(*arguments, status=0, **environment):
+        result = subprocess.run(
+            [command, *arguments], capture_output=True, env=os.environ | environment, timeout=150
+        )
+        # Decoding is strict, and keeps carriage returns.
+        result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
+        assert result.returncode == status, result.stdout + result.stderr
+        assert re.fullmatch("tensorbus: .+\n" if status else "", result.stderr)
+        return result
+
+    return run
 
 
 @pytest.fixture(scope="session")

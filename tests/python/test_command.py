@@ -1,11 +1,8 @@
 """The tensorbus command, run as a user runs it."""
 
-import contextlib
 import json
 import os
-import pty
 import re
-import select
 import signal
 import subprocess
 
@@ -15,24 +12,10 @@ import safetensors.numpy
 
 import tensorbus as tb
 from support import serving
+from support_command import terminal_output
 from support_hosts import has_network
 
 WEIGHTS = {"embed": np.arange(512, dtype=np.float32).reshape(2, 256), "scale": np.array(3, np.int8)}
-
-
-@pytest.fixture
-def run(command, bus_dir):
-    def run(*arguments, status=0, **environment):
-        result = subprocess.run(
-            [command, *arguments], capture_output=True, env=os.environ | environment, timeout=150
-        )
-        # Decoding is strict, and keeps carriage returns.
-        result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
-        assert result.returncode == status, result.stdout + result.stderr
-        assert re.fullmatch("tensorbus: .+\n" if status else "", result.stderr)
-        return result
-
-    return run
 
 
 @pytest.fixture
@@ -40,23 +23,6 @@ def checkpoint(tmp_path):
     path = tmp_path / "weights.safetensors"
     safetensors.numpy.save_file(WEIGHTS, path, metadata={"format": "np"})
     return path
-
-
-def terminal_output(command, *arguments, kind="xterm"):
-    ours, theirs = pty.openpty()
-    output = b""
-    with subprocess.Popen(
-        [command, *arguments], stdout=theirs, stderr=theirs, env=os.environ | {"TERM": kind}
-    ) as process:
-        os.close(theirs)
-        # Reading fails once nobody has the other side open, the keeper included.
-        with contextlib.suppress(OSError):
-            while select.select([ours], [], [], 30)[0]:
-                output += os.read(ours, 4096)
-            pytest.fail("something still holds the terminal")
-    os.close(ours)
-    assert process.returncode == 0
-    return output.decode()
 
 
 def findings_of(result):
@@ -203,6 +169,7 @@ def test_any_name_works_and_no_control_character_is_printed(run, tmp_path, name)
     safetensors.numpy.save_file({name: np.ones(1)}, path, metadata={name: name})
     outputs = [run("load", "--", path, name), run("ls"), run("show", "--", name)]
     outputs += [run("show", "--json", "--", name), run("save", "--", name, tmp_path)]
+    outputs += [run("top", "--count", "1"), run("top", "--count", "1", "--json")]
     outputs += [run("rm", "--", name), run("rm", "--", name, status=1)]
 
     shown = json.loads(outputs[3].stdout)

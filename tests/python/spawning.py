@@ -1,5 +1,6 @@
 """The fixtures that start children. They are apart from children.py, so no child imports pytest."""
 
+import gc
 import importlib
 import os
 
@@ -31,6 +32,23 @@ def warm_parent():
         lambda me: [importlib.import_module(name).__name__ for name in ("ml_dtypes", "pytest")]
     )
     yield parent
+    parent.end()
+
+
+@pytest.fixture(scope="session")
+def torch_parent():
+    """As `warm_parent`, with PyTorch loaded and no GPU."""
+
+    def load(me):
+        # An optimizer would import Dynamo, in every fork.
+        for name in ("tensorbus.torch", "torch._dynamo"):
+            importlib.import_module(name)
+        gc.freeze()  # Or each fork copies the modules' memory.
+
+    parent = Child.spawn(CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+    parent.run(load)
+    yield parent
+    parent.kill()  # With PyTorch loaded, an exit takes a second.
     parent.end()
 
 

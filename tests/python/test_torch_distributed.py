@@ -1,6 +1,5 @@
 """The back end of torch.distributed. Only the ranks import PyTorch."""
 
-import gc
 import importlib
 import importlib.util
 import os
@@ -13,7 +12,6 @@ from pathlib import Path
 import pytest
 
 import tensorbus as tb
-from children import Child
 from support_groups import Ranks, stall
 
 pytest_plugins = ["spawning"]
@@ -42,8 +40,6 @@ def load(me):
     me.collectives = importlib.import_module("support_torch_collectives")
     me.training = importlib.import_module("support_torch_training")
     me.torch, me.dist = me.collectives.torch, me.collectives.dist
-    importlib.import_module("torch._dynamo")  # An optimizer would, in every rank.
-    gc.freeze()  # Or each fork copies the modules' memory.
 
 
 def check(me, name, device="cpu"):
@@ -64,13 +60,10 @@ def initialise(ranks, path, seconds=50, backend="tensorbus"):
 
 
 @pytest.fixture(scope="module")
-def warm_parent():
+def warm_parent(torch_parent):
     """Stands in for the one that `processes` usually forks."""
-    parent = Child.spawn(CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
-    parent.run(load)
-    yield parent
-    parent.kill()  # With PyTorch loaded, an exit takes a second.
-    parent.end()
+    torch_parent.run(load)
+    return torch_parent
 
 
 @pytest.fixture

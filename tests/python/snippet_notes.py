@@ -257,6 +257,10 @@ NOTES = {
             after=cpp_end('*sums.copy_to("cpu", stream).data<int>() == 1000'),
         ),
     },
+    "monitoring.md": {
+        "OF IT RETIRED": Note(not_run="it is sample output, and test_monitoring.py checks top"),
+        "--prometheus": Note(after="grep '^tensorbus_names' tensorbus.prom"),
+    },
     "openshmem.md": {
         "MPI_Bcast": Note(
             before=MPI_PROGRAM,

@@ -103,16 +103,20 @@ void prefer(ucp_config_t* config, const std::string& name, const std::string& va
   check(ucp_config_modify(config, name.c_str(), value.c_str()), "UCX refuses its " + name);
 }
 
+/// Releases differ in whether a transport's setting takes its prefix here, and some refuse the
+/// other form.
+void set_for_tcp(ucp_config_t* config, const std::string& name, const char* value) {
+  for (const std::string& form : {name, "TCP_" + name})
+    ucp_config_modify(config, form.c_str(), value);
+}
+
 /// By default a long message crosses TCP in 8 KiB, with a system call for each. The two sizes must
 /// suit each other, so if the user has set either, both are left alone.
 void widen_tcp_segments(ucp_config_t* config) {
   if (std::getenv("UCX_TCP_TX_SEG_SIZE") != nullptr) return;
   if (std::getenv("UCX_TCP_RX_SEG_SIZE") != nullptr) return;
-  // Releases differ in whether a transport's setting takes its prefix here, and some refuse the
-  // other form. Two segments of this size carry 1 MiB and its headers.
-  for (const char* name : {"TX_SEG_SIZE", "RX_SEG_SIZE", "TCP_TX_SEG_SIZE", "TCP_RX_SEG_SIZE"}) {
-    ucp_config_modify(config, name, "520K");
-  }
+  // Two segments of this size carry 1 MiB and its headers.
+  for (const char* name : {"TX_SEG_SIZE", "RX_SEG_SIZE"}) set_for_tcp(config, name, "520K");
   // UCX cannot end a receive that has got only some segments of an eager message.
   if (std::getenv("UCX_NET_DEVICES") == nullptr) prefer(config, "RNDV_THRESH", "513K");
 }
@@ -125,6 +129,9 @@ ucp_context_h create_context(const std::string& interface) {
   // Two buses on one machine may share no memory, as between containers.
   prefer(read, "TLS", "^sm");
   widen_tcp_segments(read);
+  // A blocking connect outlasts any deadline if the link is cut, and UCX aborts the process if the
+  // peer goes just after it.
+  if (std::getenv("UCX_TCP_CONN_NB") == nullptr) set_for_tcp(read, "CONN_NB", "y");
   ucp_params_t parameters{};
   parameters.field_mask = UCP_PARAM_FIELD_FEATURES;
   parameters.features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP;

@@ -61,7 +61,7 @@ set_tests_properties(tensorbus_tests PROPERTIES TIMEOUT 900)
 # rank's memory directly, or after it has left.
 if(TARGET tensorbus_ucx)
   string(JOIN : on_one_host
-    GroupAtomics.LoseNo* GroupAtomics.MakeALock* GroupTeams.AClosedTeam* GroupRegistration.Holds*
+    GroupAtomics.MakeALock* GroupTeams.AClosedTeam* GroupRegistration.Holds*
     GroupHeap.Gives* GroupHeap.Grows* GroupHeap.Aligns* GroupHeap.Keeps* GroupHeap.Reuses*
     GroupHeap.Knows* GroupHeap.RefusesABadRequest*)
   string(JOIN : quick GroupAtomics.* GroupSignals.* GroupDisagreements.* GroupHeap.* GroupMessages.*

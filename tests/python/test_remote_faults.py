@@ -14,7 +14,7 @@ import pytest
 
 import tensorbus as tb
 from payloads import noise
-from support import eventually
+from support import eventually, run_python
 from support_channels import backlog, drain
 from support_hosts import Host
 from support_remote import line_of, listening, needs_namespaces, running
@@ -268,3 +268,16 @@ def test_bad_connections_neither_crash_nor_block_the_server(command, secret, bus
             assert caller.ask(FETCH, struct.pack(f"<IIIqqI{len(axis)}qB", *fields))[0] == FAILURE
         tb.RemoteBus(server.address).open("model").pull(bus, "copy")
     assert_same(bus.open("copy")["w"], weights)
+
+
+def test_clients_that_leave_as_they_connect_do_not_end_the_server(secret, bus):
+    program = """
+        import concurrent.futures, tensorbus as tb
+        bus = tb.Bus()
+        bus.publish("model", {"w": b"abc"})
+        with tb.Server(bus, "127.0.0.1:0") as server:
+            with concurrent.futures.ThreadPoolExecutor(3) as pool:
+                list(pool.map(lambda _: repr(tb.RemoteBus(server.address)), range(150)))
+            print(tb.RemoteBus(server.address).open("model").version)
+    """
+    assert run_python(program) == "1"

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from . import _check, _core, _device
 from ._bus import Bus
-from ._destinations import Destinations, read_into
-from ._errors import Closed, InvalidArgument, Unsupported
+from ._errors import InvalidArgument, Unsupported
+from ._held import HeldVersion
 from ._reader import Reader, TokenReader
 
 
@@ -86,61 +86,17 @@ class RemoteBus:
         return f"tensorbus.RemoteBus({self._addresses!r})"
 
 
-class RemoteSnapshot:
+class RemoteSnapshot(HeldVersion[_core.RemoteSnapshot]):
     """One version of a name on other hosts, which hold it until this is closed or collected.
 
     If a transfer fails or is interrupted, open the name again.
     """
-
-    def __init__(self, native: _core.RemoteSnapshot) -> None:
-        self._native: _core.RemoteSnapshot | None = native
-        self._name = native.name
-        self._version = native.version
-
-    def _opened(self) -> _core.RemoteSnapshot:
-        native = self._native
-        if native is None:
-            raise Closed(f'the remote snapshot of "{self._name}" has been closed; open it again')
-        return native
-
-    @property
-    def name(self) -> str:
-        """Its name on its own bus."""
-        return self._name
-
-    @property
-    def version(self) -> int:
-        """As the first host numbers it."""
-        return self._version
-
-    @property
-    def step(self) -> int | None:
-        """The publisher's own number for this version, if it gave one."""
-        return self._opened().step
-
-    @property
-    def metadata(self) -> dict[str, str]:
-        """A copy of the publisher's notes."""
-        return self._opened().metadata
 
     @property
     def specs(self) -> dict[str, tuple[tuple[int, ...], str]]:
         """The global shape and the dtype of each tensor."""
         specs = self._opened().specs()
         return {name: (tuple(shape), dtype.name) for name, (shape, dtype) in specs.items()}
-
-    def read_into(
-        self,
-        dests: Mapping[str, object] | Destinations,
-        *,
-        cast: bool = False,
-        stream: object = None,
-    ) -> None:
-        """As `Snapshot.read_into`. Only the elements that the destinations hold are fetched.
-
-        If a host is lost meanwhile, they are left partly written.
-        """
-        read_into(self._opened(), dests, cast, stream)
 
     def pull(
         self,
@@ -158,16 +114,6 @@ class RemoteSnapshot:
         name = None if name is None else _check.text(name, "name")
         place = _device.parse(device)
         return self._opened().pull(_native_bus(bus), name, place, bool(persist), progress)
-
-    def close(self) -> None:
-        """Lets the hosts free the version."""
-        self._native = None
-
-    def __enter__(self) -> RemoteSnapshot:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __reduce__(self) -> NoReturn:
         raise Unsupported("a RemoteSnapshot cannot be pickled; open it in the process that reads")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from . import _check, _core, _published
-from ._destinations import Destinations, read_into
-from ._errors import Closed, NotFound
+from ._errors import NotFound
+from ._held import HeldVersion
 from ._sharded import Sharded
 from ._tensor import Tensor
 
@@ -22,7 +22,7 @@ class Access(NamedTuple):
     private: bool | tuple[str, ...]
 
 
-class Snapshot(Mapping[str, Tensor]):
+class Snapshot(HeldVersion[_core.Snapshot], Mapping[str, Tensor]):
     """One version of a name. Its tensors stay valid for as long as anything refers to them.
 
     It pickles as a reference. Unpickling opens the same version in the same way, and raises
@@ -30,37 +30,9 @@ class Snapshot(Mapping[str, Tensor]):
     """
 
     def __init__(self, native: _core.Snapshot, bus: Bus, access: Access) -> None:
-        self._native: _core.Snapshot | None = native
+        super().__init__(native)
         self._bus = bus
         self._access = access
-        self._name = native.name
-        self._version = native.version
-
-    def _opened(self) -> _core.Snapshot:
-        native = self._native
-        if native is None:
-            raise Closed(f'the snapshot of "{self._name}" has been closed; open it again')
-        return native
-
-    @property
-    def name(self) -> str:
-        """Its name on the bus."""
-        return self._name
-
-    @property
-    def version(self) -> int:
-        """A name's version only rises."""
-        return self._version
-
-    @property
-    def step(self) -> int | None:
-        """The publisher's own number for this version, if it gave one."""
-        return self._opened().step
-
-    @property
-    def metadata(self) -> dict[str, str]:
-        """A copy of the publisher's notes."""
-        return self._opened().metadata
 
     @property
     def live(self) -> bool:
@@ -88,20 +60,6 @@ class Snapshot(Mapping[str, Tensor]):
             for local, shape, layout, rank in self._opened().shards(_check.text(name, "name"))
         ]
 
-    def read_into(
-        self,
-        dests: Mapping[str, object] | Destinations,
-        *,
-        cast: bool = False,
-        stream: object = None,
-    ) -> None:
-        """Copies the named tensors into the caller's memory, from any layout into any other.
-
-        A destination is a whole tensor, a `Sharded` or a DTensor. All is checked before a byte
-        moves, and the plan is kept for later versions. `cast` and `stream` are as for `copy`.
-        """
-        read_into(self._opened(), dests, cast, stream)
-
     def verify(self) -> None:
         """Raises Corrupt if a tensor has changed since it was published with `checksum=True`.
 
@@ -119,16 +77,6 @@ class Snapshot(Mapping[str, Tensor]):
         """
         _check.optional_callback(progress, "progress")
         self._opened().save(_check.path(path, "path"), progress)
-
-    def close(self) -> None:
-        """Drops this object's own hold on the version. Tensors already taken stay valid."""
-        self._native = None
-
-    def __enter__(self) -> Snapshot:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def __getitem__(self, name: str) -> Tensor:
         if not isinstance(name, str):

@@ -22,6 +22,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(TENSORBUS_PRIVATE_BUILD_DIR ${PROJECT_BINARY_DIR}/lib/tensorbus)
 set(TENSORBUS_PRIVATE_INSTALL_DIR ${CMAKE_INSTALL_LIBDIR}/tensorbus)
 
+# Sources keep working in later releases. Binaries may not, since a struct of options can grow.
+set(TENSORBUS_SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
 # Link to this for the warnings that the project's own code is held to.
 add_library(tensorbus_warnings INTERFACE)
 target_compile_options(tensorbus_warnings INTERFACE

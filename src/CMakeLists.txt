@@ -50,7 +50,8 @@ target_compile_features(tensorbus PUBLIC cxx_std_20)
 # Its background threads and fork handlers must outlive a dlclose.
 target_link_options(tensorbus PRIVATE LINKER:-z,nodelete)
 if(NOT SKBUILD)  # a wheel cannot hold the links that a versioned name needs
-  set_target_properties(tensorbus PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+  set_target_properties(tensorbus PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${TENSORBUS_SOVERSION})
 endif()
 
 add_executable(tensorbus_keeper keeper/main.cpp)

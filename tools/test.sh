@@ -29,6 +29,14 @@ test_full() {
   "$python" -m pytest -n "$jobs" -m full "$@"
 }
 
+# It builds the package from its sdist and from git, so it is apart from the other slow tests.
+test_install() {
+  need_python install
+  need_packages pkgconf ccache
+  build_everything
+  "$python" -m pytest tests/install "$@"
+}
+
 # Builds the C++ tests unoptimised, which takes a fraction of the time and hides nothing from a
 # sanitizer.
 # build_variant FOLDER [CMAKE OPTIONS]

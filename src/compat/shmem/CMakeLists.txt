@@ -11,5 +11,6 @@ target_include_directories(tensorbus_shmem INTERFACE
 precompile_headers(tensorbus_shmem <fmt/format.h>)
 set_target_properties(tensorbus_shmem PROPERTIES EXPORT_NAME shmem INSTALL_RPATH "$ORIGIN")
 if(NOT SKBUILD)
-  set_target_properties(tensorbus_shmem PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+  set_target_properties(tensorbus_shmem PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${TENSORBUS_SOVERSION})
 endif()

@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.25)
+project(consumer C CXX)
+find_package(tensorbus 0.1 REQUIRED)
+add_executable(share share.cpp)
+target_link_libraries(share PRIVATE tensorbus::tensorbus)
+add_executable(ring ring.c)
+target_link_libraries(ring PRIVATE tensorbus::shmem)

@@ -49,8 +49,8 @@ def python_process(source, **environment):
 
 
 @contextlib.contextmanager
-def serving(command):
-    with subprocess.Popen([command, "serve"], stdout=subprocess.PIPE) as server:
+def serving(command, wrapper=()):
+    with subprocess.Popen([*wrapper, command, "serve"], stdout=subprocess.PIPE) as server:
         try:
             assert select.select([server.stdout], [], [], 30)[0]
             assert server.stdout.readline().startswith(b"serving ")

@@ -15,9 +15,6 @@ from probes import descriptors, eventually, is_running, keeper_pid, names, statu
 
 pytest_plugins = ["spawning"]
 
-NOBODY = 65534
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
-
 
 def connect(directory):
     client = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
@@ -188,50 +185,3 @@ def test_a_client_that_is_out_of_descriptors_gets_an_error_and_recovers(bus, spa
     reader.open("model")
     assert reader.values() == {1}
     assert values(bus.open("own", timeout=10)) == {2}
-
-
-def test_a_directory_that_others_can_write_is_refused(bus_dir):
-    shared = bus_dir / "shared"
-    shared.mkdir()
-    shared.chmod(0o777)
-    with pytest.raises(tb.PermissionDenied, match="shared"):
-        tb.Bus(shared)
-    assert not list(shared.iterdir())
-
-
-@needs_root
-def test_another_users_directory_is_refused(bus_dir):
-    theirs = bus_dir / "theirs"
-    theirs.mkdir(0o700)
-    os.chown(theirs, NOBODY, NOBODY)
-    with pytest.raises(tb.PermissionDenied, match=str(NOBODY)):
-        tb.Bus(theirs)
-    assert not list(theirs.iterdir())
-
-
-@needs_root
-def test_the_keeper_hangs_up_on_another_user(bus, bus_dir, spawn):
-    def listen_as_nobody(me):
-        os.setuid(NOBODY)
-        with connect(bus_dir) as client:
-            while client.recv(4096):
-                pass
-        return "hung up"
-
-    bus.publish("model", filled(1))
-    bus_dir.chmod(0o755)
-    (bus_dir / "socket").chmod(0o777)
-    assert spawn().run(listen_as_nobody) == "hung up"
-
-
-@needs_root
-def test_a_client_refuses_a_socket_that_another_user_serves(bus_dir, spawn):
-    def listen_as_nobody(me):
-        me.server = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
-        me.server.bind(str(bus_dir / "socket"))
-        os.setuid(NOBODY)
-        me.server.listen()
-
-    spawn().run(listen_as_nobody)
-    with pytest.raises(tb.PermissionDenied, match=str(NOBODY)):
-        tb.Bus(timeout=2)

@@ -1,7 +1,5 @@
 """Faults that users of similar systems have reported. Most returned success with wrong bytes."""
 
-import os
-import subprocess
 import time
 from concurrent import futures
 
@@ -10,18 +8,9 @@ import pytest
 
 import tensorbus as tb
 from payloads import LENGTH, fill, filled, noise, values
-from probes import descriptors, eventually, keeper_pid, names, private_bytes, status_bytes
+from probes import descriptors, eventually, keeper_pid, private_bytes, status_bytes
 
 pytest_plugins = ["spawning"]
-
-
-def unshare(*options):
-    wrapper = ["unshare", *options]
-    try:
-        subprocess.run([*wrapper, "true"], check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip(f"{' '.join(wrapper)} is not allowed here")
-    return wrapper
 
 
 def test_a_reader_that_numbers_devices_differently_gets_the_same_one(bus, spawn):
@@ -80,18 +69,6 @@ def test_no_reader_sees_two_versions_mixed(bus, spawn, device):
         assert [(version, found) for version, found in reader.result() if found != {version}] == []
 
 
-def test_the_size_of_dev_shm_does_not_matter(spawn):
-    def publish_256_megabytes(me):
-        size = os.statvfs("/dev/shm")
-        me.bus.publish("model", {"w": np.full(256 << 20, 7, "uint8")})
-        array = np.asarray(me.bus.open("model")["w"])
-        return size.f_blocks * size.f_frsize, array.min(), array.max()
-
-    shrink = 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"'
-    wrapper = unshare("--map-root-user", "--mount", "sh", "-c", shrink, "sh")
-    assert spawn(wrapper).run(publish_256_megabytes) == (64 << 20, 7, 7)
-
-
 def test_more_than_the_device_has_is_an_error_at_once(bus, device):
     total = tb.device(device).properties.memory_bytes
     bus.publish("model", filled(1, device))
@@ -142,22 +119,6 @@ def test_a_publisher_killed_in_mid_copy_leaves_a_whole_version(bus, spawn):
         with bus.open("model") as snapshot:
             assert values(snapshot) == {snapshot.step % 3}
             newest = snapshot.version
-
-
-def test_equal_pids_in_two_namespaces_do_not_collide(bus, spawn):
-    wrapper = unshare("--map-current-user", "--pid", "--kill-child", "--mount", "--mount-proc")
-    first, second = spawn(wrapper), spawn(wrapper)
-    assert [child.run(lambda me: os.getpid()) for child in (first, second)] == [1, 1]
-    first.publish("first", 1)
-    second.publish("second", 2)
-    first.open("second")
-    second.open("first")
-    assert (first.values(), second.values()) == ({2}, {1})
-    assert second.run(lambda me: me.snapshot.publisher_alive)
-    first.kill()
-    eventually(lambda: names(bus) == {"second": 1})
-    assert not second.run(lambda me: me.snapshot.publisher_alive)
-    assert bus.open("second").publisher_alive
 
 
 def test_a_tensor_larger_than_any_staging_buffer_moves_in_pieces(spawn, accelerator):

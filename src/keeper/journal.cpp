@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/codec.hpp"
+#include "keeper/replace.hpp"
 #include "os/file.hpp"
 
 namespace tensorbus::keeper {
@@ -118,9 +119,7 @@ void Journal::rewrite() {
   forget_oldest();
   std::string bytes = encode(Preamble{magic, format, floor_});
   for (const auto& [name, history] : names_) bytes += encode_record(name, history);
-  os::AtomicFile file(path_, 0600);
-  os::write_at(file.get(), 0, bytes);
-  file_ = file.commit();
+  file_ = replace_file(path_, bytes);
   end_ = std::ssize(bytes);
   records_ = names_.size();
 }

@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/settings.hpp"
 #include "keeper/connection.hpp"
+#include "keeper/replace.hpp"
 #include "os/file.hpp"
 #include "os/resources.hpp"
 #include "os/socket.hpp"
@@ -33,9 +34,7 @@ void turn_away(int listener) noexcept try {
 }  // namespace
 
 void Listener::listen() {
-  os::AtomicFile pid(directory_.file("keeper.pid"), 0600);
-  os::write_at(pid.get(), 0, text("{}\n", ::getpid()));
-  pid.commit();
+  replace_file(directory_.file("keeper.pid"), text("{}\n", ::getpid()));
   // A user may have used up their inotify instances. The keeper works without.
   if (const int number = ::inotify_init1(IN_CLOEXEC | IN_NONBLOCK); number >= 0) {
     deletions_ = os::Descriptor(number, {});

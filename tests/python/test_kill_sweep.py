@@ -5,9 +5,10 @@ import os
 import select
 import subprocess
 
+import numpy as np
 import pytest
 
-from payloads import LENGTH, fill, filled, values
+from payloads import LENGTH, fill, values
 from support import serving
 from tracing import Traced
 
@@ -16,8 +17,9 @@ pytest_plugins = ["spawning"]
 OLD, NEW, NEXT = 1, 2, 3
 
 
-def publish(bus, name, value, **options):
-    return bus.publish(name, filled(value), step=value, persist=True, **options)
+def publish(bus, name, value, keys="abc", **options):
+    tensors = {key: np.full(LENGTH, value, "uint8") for key in keys}
+    return bus.publish(name, tensors, step=value, persist=True, **options)
 
 
 def draft(bus, name, value):
@@ -34,10 +36,8 @@ def reuse(bus, name, value):
 
 
 def parts(bus, name, value):
-    for part, key in enumerate("abc"):
-        own = {key: filled(value)[key]}
-        version = bus.publish(name, own, part=part, parts=3, step=value, persist=True)
-    return version
+    publish(bus, name, value, "a", part=0, parts=2)
+    return publish(bus, name, value, "bc", part=1, parts=2)
 
 
 each_way = pytest.mark.parametrize("way", [publish, reuse, draft, parts])
@@ -109,6 +109,26 @@ def test_a_commit_outlasts_a_killed_keeper_and_counts_once(bus, processes, comma
         if not was_cut_short:
             break
     assert call > 0
+
+
+@pytest.mark.full
+def test_a_killed_save_leaves_the_whole_file_or_nothing(bus, processes, tmp_path):
+    publish(bus, "model", OLD)
+    path, saved = tmp_path / "model.safetensors", []
+    for call in itertools.count():
+        (saver,) = processes(1)
+        saver.open("model")
+        traced = Traced(saver.pid)
+        saver.start(lambda me: me.snapshot.save(path))
+        was_cut_short = traced.kill_at(call, saver.answered)
+        assert list(tmp_path.iterdir()) in ([], [path]), f"at call {call}"
+        if path.exists():
+            saved.append(path.read_bytes())
+            path.unlink()
+        if not was_cut_short:
+            break
+    assert len(set(saved)) == 1
+    assert saved[0].endswith(bytes([OLD]) * 3 * LENGTH)
 
 
 @pytest.mark.full

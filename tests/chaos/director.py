@@ -108,10 +108,11 @@ class Director:
     def summary(self, before, after, seconds, rate):
         options, havoc = self.options, self.havoc
         verified = {key: sum(getattr(role.own, key) for role in self.roles) for key in COUNTS}
-        manner = f", {havoc.synchronised} times after a synchronisation" * options.careful
-        yield f"seed {options.seed} on {options.device}: passed in {seconds} s, {rate} kills a second"
-        yield f"kills: {havoc.kills.total()} ({listed(havoc.kills)})"
-        yield f"stops: {havoc.stops}; forks: {self.troupe.forks_seen}{manner}"
+        yield f"seed {options.seed} on {options.device}: passed in {seconds} s"
+        yield f"kills: {havoc.kills.total()} ({listed(havoc.kills)}), {rate} a second"
+        yield f"stops: {havoc.stops}; forks: {self.troupe.forks_seen}; takeovers: {havoc.takeovers}"
+        if options.careful:
+            yield f"of all these, after a synchronisation of the device: {havoc.synchronised}"
         yield f"verified: {listed(verified)}"
         for what in "descriptors", "memfds":
             amounts = (usage.total(each, what) for each in (before, after))

@@ -7,8 +7,9 @@ import time
 
 from .actor import FORK_SIGNAL, Order
 
-#: A stop is well within the second for which a new keeper waits for names.
 LONGEST_STOP = 0.06
+#: Now and then an actor misses the second for which a new keeper waits for names.
+RARE_STOP = 1.2
 LONGEST_PAUSE = 0.006
 LONGEST_BURST = 40
 LONGEST_CALM = 0.15
@@ -18,25 +19,30 @@ class Havoc:
     def __init__(self, stage, troupe, watchdog, roles):
         self.stage, self.troupe, self.watchdog, self.roles = stage, troupe, watchdog, roles
         self.random = random.Random(stage.seed)
-        self.kills, self.stops, self.synchronised = collections.Counter(), 0, 0
+        self.kills = collections.Counter()
+        self.stops = self.takeovers = self.synchronised = 0
         #: Killed in this burst. Waiting for one of these to start a GPU's driver would be slow.
         self.newborn = set()
 
     def wreak(self, kills):
         """In bursts. The last keeper is spared for a while, so that what it leaks adds up."""
+        acts = self.kill, self.stop, self.fork, self.take_over
         while self.kills.total() < kills:
             self.spares_keeper = self.kills.total() >= 0.9 * kills
             for _ in range(self.random.randint(1, LONGEST_BURST)):
                 time.sleep(self.random.uniform(0, LONGEST_PAUSE))
                 self.troupe.attend()
                 if self.kills.total() < kills:
-                    self.random.choices((self.kill, self.stop, self.fork), (10, 3, 1))[0]()
+                    self.random.choices(acts, (30, 9, 3, 1))[0]()
             self.troupe.wait(lambda: self.troupe.dying, "did not die")
             self.newborn.clear()
             self.watchdog.watch()
             self.watchdog.wait(LONGEST_CALM)
         self.watchdog.wait()
         self.troupe.wait(lambda: self.troupe.stopped, "stayed stopped")
+        self.troupe.wait(
+            lambda: {self.troupe.server} - {None, self.troupe.keeper()}, "did not take over"
+        )
 
     def choose(self, roles):
         """A kind, a process and its role. There is no process if that one cannot be had now."""
@@ -77,10 +83,16 @@ class Havoc:
 
     def stop(self):
         _, pid, role = self.choose(self.roles)
-        seconds = self.random.uniform(0, LONGEST_STOP)
+        is_long = self.random.random() < 0.01 and role
+        seconds = RARE_STOP if is_long else self.random.uniform(0, LONGEST_STOP)
         if pid and pid not in self.troupe.stopped:
             self.troupe.stop(pid, role, seconds)
             self.stops += 1
+
+    def take_over(self):
+        if not self.troupe.server and not self.spares_keeper:
+            self.troupe.serve()
+            self.takeovers += 1
 
     def fork(self):
         role = self.random.choice(self.roles)

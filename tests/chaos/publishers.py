@@ -1,5 +1,7 @@
 """Publishers of whole versions, and of parts."""
 
+import contextlib
+
 import tensorbus as tb
 from payloads import on
 
@@ -39,8 +41,16 @@ class Rival(Role):
         )
 
     def step(self):
-        require(self.publish(), f"a whole version of {self.name.text} got no number")
-        self.own.progress += 1
+        """Another may remove the name at any moment."""
+        with contextlib.suppress(tb.NotFound):
+            self.random.choice((self.publish, self.publish, self.remove, self.open_or_create))()
+            self.own.progress += 1
+
+    def remove(self):
+        self.bus.remove(self.name.text)
+
+    def open_or_create(self):
+        self.verify_version(self.name, self.bus.open_or_create(self.name.text, self.publish))
 
 
 class Owner(Rival):
@@ -77,7 +87,7 @@ class Owner(Rival):
         upheavals = self.stage.shared.upheavals
         if self.version and self.random.random() < 0.05:
             self.name.shared.safe_until = 0
-            self.bus.remove(self.name.text)
+            self.remove()
             self.version = 0
         else:
             self.version = self.publish()

@@ -8,6 +8,8 @@ import os
 import signal
 import time
 
+from tensorbus.__main__ import command_path
+
 from .actor import FORK_SIGNAL, TRACE_SIGNAL, Order, live, play
 from .stage import Violation, require
 
@@ -23,6 +25,7 @@ class Troupe:
         signal.pthread_sigmask(signal.SIG_BLOCK, [FORK_SIGNAL])
         self.directory, self.patience = directory, patience
         self.pids, self.forks, self.forks_seen = {}, set(), 0
+        self.server = None
         #: When each stopped process is to go on, and its role if it has one.
         self.stopped = {}
         self.dying, self._serials, self._unread = set(), itertools.count(1), b""
@@ -44,6 +47,13 @@ class Troupe:
             if not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 return pid
         return None
+
+    def serve(self):
+        """Starts tensorbus serve, which takes over from the keeper."""
+        quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+        words = [command_path(), "serve"]
+        environment = {**os.environ, "TENSORBUS_DIR": str(self.directory)}
+        self.server = os.posix_spawn(words[0], words, environment, file_actions=quiet)
 
     def order(self, roles, order):
         for role in roles:
@@ -112,6 +122,7 @@ class Troupe:
         role = next((role for role, own in self.pids.items() if own == pid), None)
         self.pids.pop(role, None)
         self.forks.discard(pid)
+        self.server = None if pid == self.server else self.server
         self.stopped.pop(pid, None)
         was_killed = pid in self.dying and status == -signal.SIGKILL
         self.dying.discard(pid)
@@ -131,7 +142,7 @@ class Troupe:
             os.kill(pid, signal.SIGCONT)
         self.order(self.pids, Order.EXIT)
         deadline = time.monotonic() + grace
-        left = {*self.pids.values(), *self.forks}
+        left = {*self.pids.values(), *self.forks, self.server} - {None}
         while left := {pid for pid in left if self._runs(pid)}:
             for pid in left if time.monotonic() > deadline else ():
                 os.kill(pid, signal.SIGKILL)

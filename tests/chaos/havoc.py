@@ -29,6 +29,8 @@ class Havoc:
         acts = self.kill, self.stop, self.fork, self.take_over
         while self.kills.total() < kills:
             self.spares_keeper = self.kills.total() >= 0.9 * kills
+            if self.spares_keeper:
+                self.end_server()
             for _ in range(self.random.randint(1, LONGEST_BURST)):
                 time.sleep(self.random.uniform(0, LONGEST_PAUSE))
                 self.troupe.attend()
@@ -38,11 +40,10 @@ class Havoc:
             self.newborn.clear()
             self.watchdog.watch()
             self.watchdog.wait(LONGEST_CALM)
+        self.end_server()
+        self.watchdog.watch()
         self.watchdog.wait()
         self.troupe.wait(lambda: self.troupe.stopped, "stayed stopped")
-        self.troupe.wait(
-            lambda: {self.troupe.server} - {None, self.troupe.keeper()}, "did not take over"
-        )
 
     def choose(self, roles):
         """A kind, a process and its role. There is no process if that one cannot be had now."""
@@ -73,13 +74,20 @@ class Havoc:
         kind, pid, role = self.choose([role for role in self.roles if not role.survivor])
         if not pid or (kind == "keeper" and self.spares_keeper):
             return
-        self.stage.shared.upheavals += kind == "keeper"
-        self.troupe.kill(pid)
+        self.kill_keeper(pid) if kind == "keeper" else self.troupe.kill(pid)
         self.kills[kind] += 1
         self.newborn.add(role)
-        if kind == "keeper":
-            self.troupe.wait(lambda: self.troupe.dying & {pid}, "did not die")
-            self.stage.shared.upheavals += 1
+
+    def kill_keeper(self, pid):
+        self.stage.shared.upheavals += 1
+        self.troupe.kill(pid)
+        self.troupe.wait(lambda: self.troupe.dying & {pid}, "did not die")
+        self.stage.shared.upheavals += 1
+
+    def end_server(self):
+        """The last keeper is compared with the first, so a client must start that one too."""
+        if self.troupe.server:
+            self.kill_keeper(self.troupe.server)
 
     def stop(self):
         _, pid, role = self.choose(self.roles)

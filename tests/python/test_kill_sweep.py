@@ -147,3 +147,20 @@ def test_a_keeper_that_is_killed_as_it_takes_over_loses_and_leaves_nothing(bus, 
         if not was_cut_short:
             break
     assert call > 0
+
+
+def test_open_or_create_outlasts_a_name_that_goes_and_returns_under_it(bus, processes):
+    def open_or_create(me):
+        return me.bus.open_or_create("model", lambda: publish(me.bus, "model", NEXT)).step
+
+    (racer,) = processes(1)
+    for before, between in itertools.product(range(1, 12, 2), repeat=2):
+        publish(bus, "model", OLD)
+        traced = Traced(racer.pid)
+        racer.start(open_or_create)
+        traced.allow(before, lambda: False)
+        bus.remove("model")
+        traced.allow(between, lambda: False)
+        publish(bus, "model", NEW)
+        traced.release()
+        assert racer.result() in (OLD, NEW, NEXT)

@@ -1,4 +1,4 @@
-"""Kills a test's own process as it is about to make its Nth system call."""
+"""Takes a test's own process through its system calls, one by one."""
 
 import ctypes
 import os
@@ -9,7 +9,7 @@ import pytest
 
 from children import TIMEOUT
 
-SYSCALL, SEIZE, INTERRUPT = 24, 0x4206, 0x4207
+DETACH, SYSCALL, SEIZE, INTERRUPT = 17, 24, 0x4206, 0x4207
 MARK_SYSCALLS, KILL_WITH_TRACER = 0x1, 0x100000
 AT_SYSCALL = signal.SIGTRAP | 0x80
 
@@ -18,7 +18,7 @@ _ptrace.argtypes = [ctypes.c_long] * 4
 
 
 class Traced:
-    """Only the process's first thread is traced. It is halted until `kill_at`."""
+    """Only the process's first thread is traced. It starts out halted."""
 
     def __init__(self, pid):
         self.pid = pid
@@ -27,11 +27,18 @@ class Traced:
         _ptrace(INTERRUPT, pid, 0, 0)
         os.waitpid(pid, 0)
 
+    def allow(self, calls, is_done):
+        """Each call halts it twice: on the way in, and on the way out."""
+        return all(self._advance(is_done) for _ in range(2 * calls))
+
+    def release(self):
+        """It must be halted, as it is unless `is_done()` came first."""
+        assert _ptrace(DETACH, self.pid, 0, 0) == 0
+
     def kill_at(self, call, is_done):
         """Counts from 0. Returns False if `is_done()` came first. It is killed either way."""
         try:
-            # Each call halts it twice: on the way in, and on the way out.
-            return all(self._advance(is_done) for _ in range(2 * call + 1))
+            return self._advance(is_done) and self.allow(call, is_done)
         finally:
             os.kill(self.pid, signal.SIGKILL)
             while os.WIFSTOPPED(os.waitpid(self.pid, 0)[1]):

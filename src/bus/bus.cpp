@@ -40,14 +40,15 @@ Tensors locals_of(const ShardedTensors& tensors) {
   return locals;
 }
 
-bool exists(keeper::Client& client, const std::string& name, std::optional<Deadline> deadline) try {
-  static_cast<void>(client.open({.name = name, .peek = true}, deadline));
-  return true;
+/// Zero if there is no such name.
+std::uint64_t version_of(keeper::Client& client, const std::string& name,
+                         std::optional<Deadline> deadline = {}) try {
+  return client.open({.name = name, .peek = true}, deadline).status.version;
 } catch (const NotFound&) {
-  return false;
+  return 0;
 } catch (const Timeout&) {
   if (!deadline) throw;
-  return false;
+  return 0;
 }
 
 /// Notes that this thread is making a name, which it must then not wait for.
@@ -142,19 +143,21 @@ Snapshot Bus::open_or_create(std::string_view name, const std::function<void()>&
   in_context("open_or_create", name, [&] { check_name(name); });
   for (std::optional<Deadline> slice;;
        slice = std::min(deadline, Deadline::after(interrupt_period))) {
-    if (exists(session->client(), key, slice)) {
+    if (const std::uint64_t seen = version_of(session->client(), key, slice); seen != 0) {
       try {
         return open(name, opening);
       } catch (const NotFound&) {
-        if (exists(session->client(), key, {})) throw;  // else its maker has just died
+        // Else it has just gone, and may have been made again since.
+        if (version_of(session->client(), key) == seen) throw;
+        continue;
       }
     }
     const Making making(directory(), name);
     const keeper::Directory bus(directory(), keeper::Directory::IfAbsent::create);
     if (const os::Descriptor claim = bus.try_claim(name)) {
-      if (exists(session->client(), key, {})) continue;
+      if (version_of(session->client(), key) != 0) continue;
       make();
-      if (exists(session->client(), key, {})) return open(name, opening);
+      if (version_of(session->client(), key) != 0) continue;
       fail<NotFound>("open_or_create {}: make() returned, but did not publish it", quote(name));
     }
     if (deadline.expired()) {

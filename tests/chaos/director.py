@@ -21,7 +21,7 @@ from .troupe import Troupe
 from .watchdog import Watchdog
 
 #: The files that a stopped bus keeps.
-LASTING = {"journal", "claims", "keeper.pid"}
+LASTING = {"journal", "claims", "groups", "keeper.pid"}
 
 
 class Director:
@@ -111,8 +111,9 @@ class Director:
         yield f"seed {options.seed} on {options.device}: passed in {seconds} s"
         yield f"kills: {havoc.kills.total()} ({listed(havoc.kills)}), {rate} a second"
         yield f"stops: {havoc.stops}; forks: {self.troupe.forks_seen}; takeovers: {havoc.takeovers}"
-        if options.careful:
-            yield f"of all these, after a synchronisation of the device: {havoc.synchronised}"
+        if options.device != "cpu":
+            when = "each after it had synchronised" if options.careful else "at any moment"
+            yield f"kills of processes that used the device: {havoc.device_kills}, {when}"
         yield f"verified: {listed(verified)}"
         for what in "descriptors", "memfds":
             amounts = (usage.total(each, what) for each in (before, after))

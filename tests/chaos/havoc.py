@@ -20,7 +20,7 @@ class Havoc:
         self.stage, self.troupe, self.watchdog, self.roles = stage, troupe, watchdog, roles
         self.random = random.Random(stage.seed)
         self.kills = collections.Counter()
-        self.stops = self.takeovers = self.synchronised = 0
+        self.stops = self.takeovers = self.device_kills = 0
         #: Killed in this burst. Waiting for one of these to start a GPU's driver would be slow.
         self.newborn = set()
 
@@ -39,7 +39,8 @@ class Havoc:
             self.troupe.wait(lambda: self.troupe.dying, "did not die")
             self.newborn.clear()
             self.watchdog.watch()
-            self.watchdog.wait(LONGEST_CALM)
+            # While a GPU's driver starts, the host's actors would use up all the kills.
+            self.watchdog.wait(float("inf") if self.stage.careful else LONGEST_CALM)
         self.end_server()
         self.watchdog.watch()
         self.watchdog.wait()
@@ -67,7 +68,6 @@ class Havoc:
             if role in self.newborn or pid in self.troupe.stopped:
                 return None
             self.troupe.command([role], Order.SYNCHRONIZE)
-            self.synchronised += 1
         return pid
 
     def kill(self):
@@ -76,6 +76,7 @@ class Havoc:
             return
         self.kill_keeper(pid) if kind == "keeper" else self.troupe.kill(pid)
         self.kills[kind] += 1
+        self.device_kills += bool(role) and role.device != "cpu"
         self.newborn.add(role)
 
     def kill_keeper(self, pid):

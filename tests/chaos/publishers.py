@@ -1,7 +1,5 @@
 """Publishers of whole versions, and of parts."""
 
-import contextlib
-
 import tensorbus as tb
 from payloads import on
 
@@ -42,9 +40,12 @@ class Rival(Role):
 
     def step(self):
         """Another may remove the name at any moment."""
-        with contextlib.suppress(tb.NotFound):
-            self.random.choice((self.publish, self.publish, self.remove, self.open_or_create))()
+        act = self.random.choice((self.publish, self.publish, self.remove, self.open_or_create))
+        try:
+            act()
             self.own.progress += 1
+        except tb.NotFound as error:
+            require(act == self.remove or "did not publish it" in str(error), error)
 
     def remove(self):
         self.bus.remove(self.name.text)

@@ -149,6 +149,7 @@ NOTES = {
         ),
     },
     "building.md": {"pip install": INSTALLS, "find_package": INSTALLS},
+    "failures.md": {"./dev chaos": Note(not_run="it builds first; test_chaos.py runs the rest")},
     "channels.md": {
         "writer.claim(5)": Note(
             after='reader = bus.reader("frames")\nassert bytes(reader.receive()) == b"hello"\n'

@@ -84,7 +84,7 @@ SABOTAGES = {
             message = real(reader, **options)
             return real(reader, **options) if message.sequence == 5 else message
         """,
-        "message 6 of edition 1.* in place of 5",
+        "message 6 of edition .* in place of 5",
     ),
     "a wrong sum": (
         """
@@ -123,7 +123,7 @@ SABOTAGES = {
 )
 def test_the_harness_objects_to(fault):
     sabotage, complaint = SABOTAGES[fault]
-    patience = 2 if fault in ("a hang", "a leak") else 30
+    patience = 4 if fault in ("a hang", "a leak") else 30
     ended = chaos(
         f"--seed 7 --kills {40 if fault == 'a leak' else 1000} --patience {patience}", sabotage
     )

@@ -148,7 +148,7 @@ NOTES = {
             after="assert model(model.weight.new_ones(4)).tolist() == [7, 23]",
         ),
     },
-    "building.md": {"pip install": INSTALLS, "find_package": INSTALLS},
+    "building.md": {"pip install": INSTALLS, "find_package": INSTALLS, "pkg-config": INSTALLS},
     "failures.md": {"./dev chaos": Note(not_run="it builds first; test_chaos.py runs the rest")},
     "channels.md": {
         "writer.claim(5)": Note(

@@ -47,7 +47,7 @@ def cpp_end(condition="true"):
 
 
 THEIRS = Note(not_run="it is the other project's code")
-INSTALLS = Note(not_run="test_install.py installs, and builds a consumer")
+INSTALLS = Note(not_run="tests/install/test_install.py runs it")
 
 # The folder checkpoint/ holds a torch.nn.Linear(4, 2), whose weight counts from 0 and bias is 1.
 LINEAR = """

@@ -155,8 +155,10 @@ std::string inspect_directory(const std::filesystem::path& directory) {
     throw Error(name + " can be written by other users; run chmod 700 on it");
   }
   check_writable(directory);
-  return name + (is_listening(directory / "socket") ? " has a keeper running"
-                                                    : " has no keeper; one starts on first use");
+  if (!is_listening(directory / "socket")) return name + " has no keeper; one starts on first use";
+  // Throws if the keeper speaks another protocol, or does not answer.
+  Bus(directory, {.timeout = std::chrono::seconds(3)}).close();
+  return name + " has a keeper running";
 }
 
 }  // namespace tensorbus::cli

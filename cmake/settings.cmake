@@ -39,6 +39,12 @@ if(TENSORBUS_SANITIZE)
   add_link_options(-fsanitize=${TENSORBUS_SANITIZE})
 endif()
 
+function(hide_foreign_symbols target)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${script})
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
+endfunction()
+
 # Most of a source's time goes on the standard headers. Those that follow the target are added.
 function(precompile_headers target)
   if(NOT TENSORBUS_PRECOMPILE)

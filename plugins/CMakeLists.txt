@@ -10,6 +10,7 @@ function(add_plugin name)
     tensorbus_warnings Threads::Threads ${CMAKE_DL_LIBS})
   # A plugin's threads and fork handlers outlive any dlclose.
   target_link_options(tensorbus_${name} PRIVATE LINKER:-z,nodelete)
+  hide_foreign_symbols(tensorbus_${name})
   set_target_properties(tensorbus_${name} PROPERTIES
     PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${plugin_build_dir})
   install(TARGETS tensorbus_${name} LIBRARY DESTINATION ${plugin_install_dir})

@@ -49,6 +49,7 @@ target_include_directories(tensorbus PUBLIC
 target_compile_features(tensorbus PUBLIC cxx_std_20)
 # Its background threads and fork handlers must outlive a dlclose.
 target_link_options(tensorbus PRIVATE LINKER:-z,nodelete)
+hide_foreign_symbols(tensorbus)
 if(NOT SKBUILD)  # a wheel cannot hold the links that a versioned name needs
   set_target_properties(tensorbus PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION ${TENSORBUS_SOVERSION})

@@ -37,6 +37,17 @@ test_install() {
   "$python" -m pytest tests/install "$@"
 }
 
+test_api() {
+  build_everything
+  "$python" "$root/tools/api.py" "$@"
+}
+
+test_models() {
+  need_python test
+  need_packages spin
+  "$python" -m pytest -n "$jobs" "$root/tests/models" "$@"
+}
+
 # Builds the C++ tests unoptimised, which takes a fraction of the time and hides nothing from a
 # sanitizer.
 # build_variant FOLDER [CMAKE OPTIONS]
@@ -101,13 +112,13 @@ test_arm64() {
 }
 
 run_tests() {
-  local part parts=(cpp python)
+  local part parts=(cpp python api)
   case ${1:-} in
     '') ;;
-    --full) parts+=(full asan tsan arm64) && shift ;;
+    --full) parts+=(full models asan tsan arm64) && shift ;;
     --only)
       declare -F "test_${2:-}" >/dev/null ||
-        die "--only takes one of cpp, python, full, asan, tsan and arm64"
+        die "--only takes one of cpp, python, api, full, models, asan, tsan and arm64"
       "test_$2" "${@:3}"
       return
       ;;

@@ -21,6 +21,9 @@ __all__ = [
     "unset_data_ipc",
 ]
 
+# Pickles then give the public name.
+QueueReader.__module__ = QueueStep.__module__ = QueueWriter.__module__ = __name__
+
 
 def set_data_ipc(tensor: object, name: str, stream: object = None) -> None:
     """Writes the record for a contiguous tensor that starts a cudaMalloc block.

@@ -73,8 +73,8 @@ void fail_unanswered() {
       "be stopped");
 }
 
-std::optional<Connection> dial(const Directory& directory, const Hello& hello,
-                               Deadline deadline) try {
+std::optional<Connection> dial(const Directory& directory, const Hello& hello, Deadline deadline,
+                               Protocols protocols) try {
   os::Descriptor socket = os::connect_to(directory.socket());
   if (!socket) return std::nullopt;
   if (const uid_t user = os::peer_user(socket.get()); user != ::geteuid()) {
@@ -84,7 +84,9 @@ std::optional<Connection> dial(const Directory& directory, const Hello& hello,
   Connection connection(std::move(socket), largest_reply);
   const auto reply = greet(connection, hello, deadline);
   if (!reply) fail_unanswered();
-  reply->expect(Kind::welcome);
+  const bool is_foreign =
+      reply->kind == Kind::failure && decode<Failure>(reply->body).error == ErrorKind::unsupported;
+  if (!is_foreign || protocols == Protocols::own) reply->expect(Kind::welcome);
   return connection;
 } catch (const PeerDied&) {
   return std::nullopt;
@@ -117,7 +119,8 @@ bool tensorbus::stop(const std::filesystem::path& directory, const BusOptions& o
     const Directory bus(path, Directory::IfAbsent::fail);
     bool stopped = false;
     const bool ended = poll_until(deadline, [&] {
-      auto connection = stopped ? std::nullopt : dial(bus, {.session = os::random_id()}, deadline);
+      auto connection = stopped ? std::nullopt
+                                : dial(bus, {.session = os::random_id()}, deadline, Protocols::any);
       if (!connection) return bus.try_lock() || (stopped && bus.has_socket());
       try {
         stopped = connection->exchange(Frame::of(Stop{}), deadline).has_value();

@@ -10,13 +10,17 @@
 
 namespace tensorbus::keeper {
 
+/// Also covers what the keeper passes between clients: ledgers, liveness pages and summaries.
 inline constexpr std::uint32_t protocol_version = 2;
 
 enum class Kind : std::uint16_t {
-  // These three, and the fields that they start with, are the same in every protocol version.
+  // These five, and the fields that they start with, are the same in every protocol version. A
+  // keeper that has refused a Hello still takes a Stop, so any release can end any other's.
   hello = 1,
   welcome = 2,
   failure = 3,
+  stop = 12,
+  stopped = 13,
 
   commit = 4,
   committed = 5,
@@ -26,8 +30,6 @@ enum class Kind : std::uint16_t {
   listed = 9,
   remove = 10,
   removed = 11,
-  stop = 12,
-  stopped = 13,
   withdraw = 19,
   withdrawn = 20,
 

@@ -24,6 +24,8 @@ constexpr int frames_in_a_turn = 64;
 struct Peer {
   Connection connection;
   std::optional<Hello> hello{};
+  /// It has said Hello in another protocol.
+  bool is_foreign = false;
   std::optional<Request> request{};
   std::uint32_t events = EPOLLIN;
 };
@@ -172,12 +174,15 @@ class Server : Immovable {
   }
 
   void greet(Peer& peer, const Frame& frame) {
+    if (peer.is_foreign && frame.kind == Kind::stop) return stop(peer);
     frame.expect(Kind::hello);
     if (const auto protocol = decode<std::uint32_t>(frame.body); protocol != protocol_version) {
+      peer.is_foreign = true;
       return peer.connection.queue(Frame::of(Failure{
           ErrorKind::unsupported,
           text("its keeper (tensorbus {}) speaks protocol {} and this client speaks {}; use one "
-               "release for both, or another directory",
+               "release for both, or another directory, or end that keeper and its names with "
+               "tensorbus stop",
                version(), protocol_version, protocol)}));
     }
     const Hello& hello = peer.hello.emplace(frame.as<Hello>());

@@ -1,4 +1,4 @@
-// A layout as bytes: its mesh, and then its placements or its boxes.
+// A layout as bytes: the format, its mesh, and then its placements or its boxes.
 #include <utility>
 
 #include "base/codec.hpp"
@@ -6,6 +6,9 @@
 
 namespace tensorbus {
 namespace {
+
+/// Users store these bytes, so every later release reads this format.
+constexpr std::uint8_t format = 1;
 
 enum class Kind : std::uint8_t { shard = 0, replicate = 1, partial = 2 };
 
@@ -98,17 +101,23 @@ std::string encode_without_mesh(const LayoutData& layout) {
 }
 
 std::string Layout::encode() const {
-  return tensorbus::encode(mesh().shape()) + tensorbus::encode(mesh().ranks()) +
-         encode_without_mesh(*data_);
+  return tensorbus::encode(format) + tensorbus::encode(mesh().shape()) +
+         tensorbus::encode(mesh().ranks()) + encode_without_mesh(*data_);
 }
 
 Layout Layout::decode(std::string_view bytes) {
+  std::uint8_t stated = 0;
   try {
     Decoder decoder(bytes);
-    return next_layout(decoder);
+    stated = decoder.next<std::uint8_t>();
+    if (stated == format) return next_layout(decoder);
   } catch (const Error& error) {
     fail<Corrupt>("an encoded layout is damaged: {}", error.what());
   }
+  fail<Corrupt>(
+      "an encoded layout's format is {} and this build reads {}; upgrade tensorbus, unless the "
+      "bytes are damaged",
+      stated, format);
 }
 
 }  // namespace tensorbus

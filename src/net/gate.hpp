@@ -19,7 +19,7 @@
 
 namespace tensorbus::net {
 
-/// Covers everything that crosses between hosts.
+/// Covers everything that crosses between hosts, a ring's slot headers and payloads among it.
 inline constexpr std::uint32_t protocol_version = 1;
 
 /// What is given, or else $TENSORBUS_SECRET, or else the file that $TENSORBUS_SECRET_FILE names,

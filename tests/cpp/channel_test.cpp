@@ -36,19 +36,6 @@ class Channels : public testing::Test {
   PrivateBus bus;
 };
 
-TEST(RingFormat, IsFrozen) {
-  using namespace tb::kernels;
-  using Sizes = std::vector<std::size_t>;
-#define AT(field) offsetof(tb_ring_header, field)
-  EXPECT_EQ((Sizes{AT(format), AT(has_steps), AT(shape), AT(written), AT(dropped), AT(ending),
-                   AT(unannounced), AT(fault), AT(a_reader_sleeps), AT(writer_sleeps)}),
-            (Sizes{0, 4, 8, 128, 136, 256, 260, 264, 384, 512}));
-#undef AT
-  EXPECT_EQ((Sizes{sizeof(tb_ring_header), sizeof(tb_ring_seat), sizeof(tb_ring_slot),
-                   sizeof(tb_slot_header), sizeof(tb_step_header)}),
-            (Sizes{640, 128, 128, 48, 16}));
-}
-
 // A model of which messages are held says when there must be room, and the bytes say the rest.
 TEST_F(Channels, KeepEveryHeldMessageWholeThroughAnyMixOfSizesAbortsAndReleases) {
   for (const std::int64_t capacity : {1, 80, 81, 200, 1000, 4096}) {

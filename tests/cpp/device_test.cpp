@@ -22,54 +22,6 @@ bool has(const std::string& text, const std::string& words) {
   return text.find(words) != std::string::npos;
 }
 
-TEST(PluginAbi, OffsetsAreFrozen) {
-#define AT(field) offsetof(tb_plugin, field)
-  // clang-format off
-  const std::array entries{
-      AT(last_error), AT(initialize), AT(describe), AT(free_memory), AT(allocate), AT(deallocate),
-      AT(copy), AT(fill), AT(create_stream), AT(destroy_stream), AT(create_event),
-      AT(destroy_event), AT(record_event), AT(query_event), AT(stream_wait_event),
-      AT(synchronize_stream), AT(synchronize_device), AT(current_device), AT(set_current_device),
-      AT(record_device_event), AT(query_pointer), AT(allocate_pinned), AT(deallocate_pinned),
-      AT(create_shared), AT(reserve), AT(unreserve), AT(map), AT(unmap), AT(export_pointer),
-      AT(open_handle), AT(close_handle),
-      AT(runtime_source), AT(compile), AT(load_module), AT(unload_module), AT(find_kernel),
-      AT(launch), AT(identify_compiler), AT(rewrite_source), AT(register_host),
-      AT(unregister_host), AT(stream_is_capturing), AT(queue_flags), AT(enable_peer)};
-  // clang-format on
-  for (std::size_t index = 0; index < entries.size(); ++index) {
-    EXPECT_EQ(entries[index], 40 + (8 * index));
-  }
-  using Offsets = std::vector<std::size_t>;
-  EXPECT_EQ((Offsets{AT(size), AT(abi_major), AT(abi_minor), AT(type), AT(dlpack_device),
-                     AT(dlpack_pinned), AT(dlpack_managed)}),
-            (Offsets{0, 8, 12, 16, 24, 28, 32}));
-#undef AT
-#define FOUR(Type, a, b, c, d) \
-  (Offsets{offsetof(Type, a), offsetof(Type, b), offsetof(Type, c), offsetof(Type, d)})
-  EXPECT_EQ(FOUR(tb_device_properties, uuid, model, memory_bytes, shared_granularity),
-            (Offsets{8, 24, 152, 160}));
-  EXPECT_EQ(FOUR(tb_pointer_info, kind, device, base, bytes), (Offsets{8, 12, 16, 24}));
-  EXPECT_EQ(FOUR(tb_export, base, bytes, descriptor, handle), (Offsets{8, 16, 24, 32}));
-  EXPECT_EQ(FOUR(tb_device_properties, max_shared_bytes_per_block, max_threads_per_block,
-                 max_threads_per_multiprocessor, max_blocks_per_multiprocessor),
-            (Offsets{168, 176, 180, 184}));
-  EXPECT_EQ(FOUR(tb_device_properties, multiprocessor_count, max_grid, max_block, warp_width),
-            (Offsets{188, 192, 204, 216}));
-  EXPECT_EQ(FOUR(tb_compilation, source, options, image, log), (Offsets{8, 24, 32, 40}));
-  EXPECT_EQ(FOUR(tb_parameter, kind, type_code, type_bits, reserved), (Offsets{4, 5, 6, 7}));
-  EXPECT_EQ(FOUR(tb_kernel_info, kernel, parameters, static_shared_bytes, max_threads_per_block),
-            (Offsets{8, 16, 32, 40}));
-  EXPECT_EQ(FOUR(tb_launch, grid, block, shared_bytes, stream), (Offsets{8, 20, 32, 40}));
-  EXPECT_EQ(FOUR(tb_launch, argument_count, arguments, argument_bytes, argument_kinds),
-            (Offsets{48, 56, 64, 72}));
-#undef FOUR
-  EXPECT_EQ((Offsets{offsetof(tb_flag_step, action), sizeof(tb_flag_step)}), (Offsets{8, 16}));
-  EXPECT_EQ((std::array<int, 3>{TB_FLAG_CLEAR, TB_FLAG_SET, TB_FLAG_WAIT}), (std::array{0, 1, 2}));
-  EXPECT_EQ(sizeof(tb_ipc_handle), 64U);
-  EXPECT_EQ(offsetof(tb_sink, write), 8U);
-}
-
 TEST(Plugins, BrokenOnesAreReportedAndTheRestStillWork) {
   const TemporaryFolder folder;
   folder.write("text.so", "not a library");

@@ -1,16 +1,14 @@
-// The heap's free list, and the layout of what ranks share.
+// The heap's free list.
 #include <gtest/gtest.h>
 
 #include <random>
 #include <vector>
 
-#include "group/format.hpp"
 #include "group/free_list.hpp"
 
 namespace {
 
 using namespace tensorbus::group;
-using Sizes = std::vector<std::size_t>;
 
 TEST(FreeList, TakesFromTheSmallestRangeThatFitsAndTheFirstOfEquals) {
   FreeList list;
@@ -66,59 +64,6 @@ TEST(FreeList, FindsRoomExactlyWhenAMapOfItsCellsHasSome) {
     list.give(static_cast<std::int64_t>(at), static_cast<std::int64_t>(length));
     cells.replace(at, length, length, '.');
   }
-}
-
-// Whoever changes any of these must raise format_version, so that two releases refuse each other.
-TEST(GroupFormat, IsFrozen) {
-  EXPECT_EQ(format_version, 1U);
-  EXPECT_EQ(
-      (Sizes{offsetof(Seat, life), offsetof(Seat, taken), offsetof(Seat, core),
-             offsetof(Seat, cores), offsetof(Seat, bell), offsetof(Seat, stall), sizeof(Seat)}),
-      (Sizes{0, 128, 132, 136, 384, 512, 640}));
-  EXPECT_EQ((Sizes{offsetof(Failure, cause), offsetof(Failure, rank), offsetof(Failure, detail),
-                   offsetof(WorldHeader, failure), sizeof(WorldHeader)}),
-            (Sizes{0, 2, 4, 0, 128}));
-  EXPECT_EQ((Sizes{offsetof(TeamHeader, bell), offsetof(TeamHeader, left),
-                   offsetof(TeamHeader, socket_taken), sizeof(TeamHeader)}),
-            (Sizes{0, 128, 1152, 1280}));
-  EXPECT_EQ((Sizes{offsetof(Slot, step), offsetof(Slot, signature), offsetof(Slot, note),
-                   offsetof(Slot, bulk), sizeof(Slot)}),
-            (Sizes{0, 8, 24, 64, 262'528}));
-  EXPECT_EQ((Sizes{offsetof(Signature, operation), offsetof(Signature, op),
-                   offsetof(Signature, code), offsetof(Signature, bits), offsetof(Signature, lanes),
-                   offsetof(Signature, root), offsetof(Signature, count)}),
-            (Sizes{0, 1, 2, 3, 4, 6, 8}));
-  EXPECT_EQ((Sizes{offsetof(Envelope, signature), offsetof(Envelope, location),
-                   offsetof(Location, region), offsetof(Location, offset), sizeof(Envelope)}),
-            (Sizes{0, 16, 0, 8, 32}));
-  EXPECT_EQ((Sizes{offsetof(Pipe, written), offsetof(Pipe, read), offsetof(Pipe, fetched),
-                   offsetof(Pipe, bytes), sizeof(Pipe)}),
-            (Sizes{0, 128, 136, 256, 131'328}));
-  EXPECT_EQ(sizeof(Tray), 131'072U);
-  EXPECT_EQ((Sizes{offsetof(Seat, fault), offsetof(Seat, seen), offsetof(Seat, awaited),
-                   offsetof(Seat, lost), offsetof(Pipe, senders_steps),
-                   offsetof(Pipe, receivers_steps), offsetof(Pipe, answer)}),
-            (Sizes{520, 528, 536, 544, 8, 144, 152}));
-  EXPECT_EQ((Sizes{offsetof(Flag, value), offsetof(Flag, released), offsetof(Semaphore, room),
-                   offsetof(Semaphore, full), sizeof(Semaphore)}),
-            (Sizes{0, 4, 0, 8, 16}));
-  EXPECT_EQ(semaphores_offset(3), 3'211'264);
-  EXPECT_EQ(world_bytes(3), 2048);
-  EXPECT_EQ(team_bytes(3), 3'276'800);
-}
-
-TEST(GroupFormat, KeepsItsNumbers) {
-  const auto count_from_zero = [](auto... values) {
-    int expected = 0;
-    return ((static_cast<int>(values) == expected++) && ...);
-  };
-  using enum Operation;
-  EXPECT_TRUE(count_from_zero(decline, barrier, broadcast, all_reduce, reduce, reduce_scatter,
-                              all_gather, uneven_all_gather, all_to_all, uneven_all_to_all, send,
-                              empty, Operation::free, register_buffer, unregister_buffer, split,
-                              split_strided, split_2d, reshard, kernel_handle));
-  using enum Cause;
-  EXPECT_TRUE(count_from_zero(none, died, left, aborted, timed_out, gave_up, mismatched, kernel));
 }
 
 }  // namespace

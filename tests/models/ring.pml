@@ -5,8 +5,8 @@
  * stays whole while it is held. Nobody sleeps for ever, which Spin calls an invalid end state. All
  * that holds if the writer, or a reader whose index another then takes, is killed at any step.
  *
- * Assumed: memory is sequentially consistent, except that a load may pass an earlier store that no
- * fence follows. Sizes count lines of 64 bytes, and a message of none lies in its slot. The host
+ * Assumed: memory is sequentially consistent, as an exchange or a full fence follows each store of
+ * a handshake. Sizes count lines of 64 bytes, and a message of none lies in its slot. The host
  * sends, from one thread, and nobody has a timeout. Without SLEEPS, both sides only spin. */
 
 #define SLOTS 2

@@ -5,6 +5,7 @@ add_library(tensorbus::shmem ALIAS tensorbus_shmem)
 # It uses groups through the shared library. The archive adds only helpers from base and os.
 target_link_libraries(tensorbus_shmem PUBLIC tensorbus PRIVATE tensorbus_core tensorbus_warnings)
 target_link_options(tensorbus_shmem PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
+hide_foreign_symbols(tensorbus_shmem)
 target_include_directories(tensorbus_shmem INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/tensorbus/shmem>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/tensorbus/shmem>)

@@ -45,6 +45,10 @@ function(hide_foreign_symbols target)
   set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
 endfunction()
 
+if(TENSORBUS_LIBFUZZER)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+
 # Most of a source's time goes on the standard headers. Those that follow the target are added.
 function(precompile_headers target)
   if(NOT TENSORBUS_PRECOMPILE)

@@ -1,5 +1,8 @@
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/keeper/main.cpp)
+if(TENSORBUS_LIBFUZZER)  # no fuzzer calls these, and instrumenting them takes a minute
+  list(FILTER sources EXCLUDE REGEX "/src/(conform|reshard)/[^/]+$")
+endif()
 
 # One source at each width of vector. A fused multiply-add would make their results differ.
 set(wide_vectors ${CMAKE_CURRENT_SOURCE_DIR}/memory/vectors_avx2.cpp

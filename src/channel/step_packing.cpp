@@ -6,7 +6,8 @@
 
 #include "base/error.hpp"
 
-#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+// Clang 16 leaves out the inline functions that a clone calls.
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__) && !defined(__clang__)
 #define TB_VECTORISED __attribute__((target_clones("avx2", "default")))
 #else
 #define TB_VECTORISED

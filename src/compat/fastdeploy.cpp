@@ -5,6 +5,7 @@
 #include <tensorbus/fastdeploy.hpp>
 
 #include "base/codec.hpp"
+#include "compat/export_record.hpp"
 #include "device/registry.hpp"
 #include "memory/exported.hpp"
 #include "os/byte_lock.hpp"
@@ -15,13 +16,6 @@ namespace tensorbus::fastdeploy {
 namespace {
 
 namespace fs = std::filesystem;
-
-struct ExportRecord {
-  std::uint64_t unused = 0;
-  IpcHandle handle{};
-
-  static auto fields(auto& self) { return std::tie(self.unused, self.handle); }
-};
 
 constexpr std::int64_t record_bytes = 72;
 /// FastDeploy's own records are executable, so the mode tells ours apart.
@@ -92,6 +86,13 @@ os::Descriptor write_record(const fs::path& path, const IpcHandle& handle) {
 
 }  // namespace
 
+IpcHandle read_handle(const fs::path& path) {
+  const auto record =
+      decode<ExportRecord>(os::read_text_at(open_record(path).get(), 0, record_bytes));
+  if (record.handle == IpcHandle{}) fail<Corrupt>("its writer has not yet filled the record in");
+  return record.handle;
+}
+
 void set_data_ipc(const Tensor& tensor, std::string_view name,
                   const std::optional<Stream>& stream) {
   in_context("set_data_ipc", name, [&] {
@@ -125,12 +126,9 @@ Tensor share_external_data(std::string_view name, const Shape& shape, DType dtyp
     geometry.check();
     if (device.is_host())
       fail<InvalidArgument>("a record names GPU memory, so the device cannot be cpu");
-    const auto record =
-        decode<ExportRecord>(os::read_text_at(open_record(path_of(name)).get(), 0, record_bytes));
-    if (record.handle == IpcHandle{}) fail<Corrupt>("its writer has not yet filled the record in");
+    const IpcHandle handle = read_handle(path_of(name));
     Backend& backend = Backend::of(device);
-    const auto segment =
-        Segment::open({&backend, geometry.nbytes(), {}, record.handle}, TB_ACCESS_WRITE);
+    const auto segment = Segment::open({&backend, geometry.nbytes(), {}, handle}, TB_ACCESS_WRITE);
     const Residence found = residence_of(segment->address());
     if (found.base != nullptr &&
         geometry.nbytes() > found.base + found.bytes - segment->address()) {

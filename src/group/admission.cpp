@@ -69,9 +69,7 @@ class Door {
     }
     // A killed process's socket stays open until all its memory is freed.
     return !guest.seated || world_.life_of(guest.rank.value()) == sync::Life::alive;
-  } catch (const PeerDied&) {
-    return false;
-  } catch (const Corrupt&) {
+  } catch (const Error&) {
     return false;
   }
 

@@ -47,14 +47,6 @@ T apply(T* address, AtomicOp op, T value) {
   return word.load();
 }
 
-void check_op(AtomicOp op, DType dtype) {
-  if (op > AtomicOp::bitwise_xor)
-    fail<InvalidArgument>("there is no atomic operation number {}", static_cast<int>(op));
-  if (op >= AtomicOp::bitwise_and && (dtype == float32 || dtype == float64)) {
-    fail<InvalidArgument>("{} has only exchange, add, min and max", dtype.name());
-  }
-}
-
 Word change_word(Team& team, const Tensor& target, int rank, const WordChange& change,
                  const ReadOptions& options) {
   const View& view = View::of(target);
@@ -71,6 +63,14 @@ Word change_word(Team& team, const Tensor& target, int rank, const WordChange& c
 }
 
 }  // namespace
+
+void group::check_op(AtomicOp op, DType dtype) {
+  if (op > AtomicOp::bitwise_xor)
+    fail<InvalidArgument>("there is no atomic operation number {}", static_cast<int>(op));
+  if (op >= AtomicOp::bitwise_and && (dtype == float32 || dtype == float64)) {
+    fail<InvalidArgument>("{} has only exchange, add, min and max", dtype.name());
+  }
+}
 
 Remote group::find_word(Team& team, const View& view, DType dtype, int rank, const char* role,
                         bool writes) {

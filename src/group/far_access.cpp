@@ -8,6 +8,7 @@
 #include "device/registry.hpp"
 #include "group/bridge.hpp"
 #include "group/device_words.hpp"
+#include "group/question.hpp"
 #include "group/remote.hpp"
 #include "group/waiter.hpp"
 #include "group/words.hpp"
@@ -19,26 +20,6 @@ namespace {
 constexpr std::int64_t piece_bytes = 512 * kibibyte;
 /// A put waits rather than leave more than this many pieces unanswered.
 constexpr std::size_t most_awaited = 32;
-
-struct Question {
-  enum class Kind : std::uint8_t { put, get, change, signal };
-
-  Kind kind = Kind::put;
-  std::uint64_t region = 0;
-  /// Of the first element.
-  std::int64_t offset = 0;
-  Geometry geometry{};
-  WordChange change{};
-  /// The elements of a put, in order.
-  std::string packed{};
-
-  static auto fields(auto& self) {
-    auto& [code, bits, lanes, padded] = self.geometry.dtype;
-    return std::tie(self.kind, self.region, self.offset, code, bits, lanes, padded,
-                    self.geometry.shape, self.geometry.strides, self.change.kind, self.change.op,
-                    self.change.value.bits, self.change.expected, self.packed);
-  }
-};
 
 Tensor view_at(Backend& backend, std::byte* data, Geometry geometry) {
   const MemoryKind kind = backend.is_host() ? MemoryKind::host : MemoryKind::device;
@@ -188,6 +169,9 @@ std::string answer_access(World& world, std::string_view words) {
   auto question = decode<Question>(words);
   const std::optional<Exposed> exposed = world.exposures().find(question.region);
   using enum Question::Kind;
+  if (question.kind > signal || question.change.kind > WordChange::Kind::compare_exchange) {
+    fail<Corrupt>("a question is of no known kind");
+  }
   if (!exposed && (question.kind == put || question.kind == signal)) return {};
   if (!exposed) fail<PeerDied>("it has left the team that made that memory");
   Geometry& geometry = question.geometry;
@@ -198,6 +182,7 @@ std::string answer_access(World& world, std::string_view words) {
   if (question.kind == change || question.kind == signal) {
     with_word_type(geometry.dtype, [&]<class T>(T) { as_word<T>(first, "target"); });
     if (geometry.size() != 1) fail<Corrupt>("an atomic names {} elements", geometry.size());
+    check_op(question.change.op, geometry.dtype);
     question.change.value.dtype = geometry.dtype;
     return encode(exposed->backend->is_host()
                       ? change_on_host(first, question.change).bits

@@ -6,37 +6,12 @@
 #include "base/settings.hpp"
 #include "group/far_join.hpp"
 #include "group/launcher.hpp"
+#include "group/token.hpp"
 #include "net/module.hpp"
 #include "os/file.hpp"
 
 namespace tensorbus {
 namespace {
-
-/// The start of a UniqueId. The rest is zeros, which a later format may use.
-struct Token {
-  std::array<char, 4> magic{'t', 'b', 'i', 'd'};
-  std::uint32_t format = 1;
-  std::array<std::uint64_t, 2> random{};
-  /// With no host here, the ranks share a bus.
-  net::Address registrar{};
-  ucx::Digest secret{};
-
-  static auto fields(auto& self) {
-    return std::tie(self.magic, self.format, self.random, self.registrar, self.secret);
-  }
-};
-
-Token read_token(const UniqueId& id) {
-  const std::string_view bytes(reinterpret_cast<const char*>(id.bytes.data()), id.bytes.size());
-  if (decode<decltype(Token::magic)>(bytes) != Token{}.magic) {
-    fail<InvalidArgument>("join: these bytes are not a unique id; pass what unique_id returned");
-  }
-  if (const auto format = decode<std::uint32_t>(bytes.substr(4)); format != Token{}.format) {
-    fail<Unsupported>("join: the id's format is {} and this build reads {}; upgrade tensorbus",
-                      format, Token{}.format);
-  }
-  return decode<Token>(bytes);
-}
 
 Group join_at(const std::filesystem::path& directory, const group::Arrival& own, Duration timeout,
               const std::optional<group::Rendezvous>& rendezvous) {
@@ -57,6 +32,18 @@ Group join_at(const std::filesystem::path& directory, const group::Arrival& own,
 }
 
 }  // namespace
+
+group::Token group::read_token(const UniqueId& id) {
+  const std::string_view bytes(reinterpret_cast<const char*>(id.bytes.data()), id.bytes.size());
+  if (decode<decltype(Token::magic)>(bytes) != Token{}.magic) {
+    fail<InvalidArgument>("join: these bytes are not a unique id; pass what unique_id returned");
+  }
+  if (const auto format = decode<std::uint32_t>(bytes.substr(4)); format != Token{}.format) {
+    fail<Unsupported>("join: the id's format is {} and this build reads {}; upgrade tensorbus",
+                      format, Token{}.format);
+  }
+  return decode<Token>(bytes);
+}
 
 UniqueId group::make_id(const std::string& address) {
   Token token{.random = {os::random_id(), os::random_id()}};

@@ -17,9 +17,6 @@ using keeper::Frame;
 
 constexpr Duration longest_idle = 10min;
 
-/// Asked by a rank whose time has run out. It is answered with a Failure.
-using WhoIsMissing = keeper::Bare<keeper::Kind{85}>;
-
 class Desk {
  public:
   Desk(std::unique_ptr<net::Gate> gate, std::string job) noexcept

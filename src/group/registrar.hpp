@@ -53,6 +53,9 @@ struct Roll {
   static auto fields(auto& self) { return std::tie(self.team, self.ranks); }
 };
 
+/// Asked by a rank whose time has run out. It is answered with a Failure.
+using WhoIsMissing = keeper::Bare<keeper::Kind{85}>;
+
 inline constexpr std::size_t largest_control_message = std::size_t{1} << 20U;
 
 /// It works on a thread of its own.

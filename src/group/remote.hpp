@@ -37,6 +37,9 @@ class Remote {
 [[nodiscard]] Remote find_word(Team& team, const View& view, DType dtype, int rank,
                                const char* role, bool writes);
 
+/// Throws unless the dtype has that operation.
+void check_op(AtomicOp op, DType dtype);
+
 /// Changes a word in the host's memory, and returns its earlier value.
 detail::Word change_on_host(std::byte* word, const WordChange& change);
 

@@ -17,11 +17,6 @@ auto step_of(const Entry& entry) {
   return std::tuple(entry.portion.parts, entry.portion.step, entry.portion.run);
 }
 
-bool same_step(const Entry& first, const Entry& second) {
-  return first.portion.step == second.portion.step && first.portion.parts == second.portion.parts &&
-         first.portion.run == second.portion.run;
-}
-
 /// Whether one publisher gave both for the same place, in this order.
 bool precedes(const Entry& earlier, const Entry& later) {
   return earlier.publisher == later.publisher && earlier.portion.part == later.portion.part &&
@@ -73,6 +68,11 @@ std::string show_other_steps(const std::vector<Part>& parts, const Entry& newest
 }
 
 }  // namespace
+
+bool same_step(const Entry& first, const Entry& second) {
+  return first.portion.step == second.portion.step && first.portion.parts == second.portion.parts &&
+         first.portion.run == second.portion.run;
+}
 
 std::string Assembly::describe(std::string_view name) const {
   const auto found = waiting_.find(name);

@@ -12,6 +12,9 @@
 
 namespace tensorbus::keeper {
 
+/// Whether they could be parts of one version.
+[[nodiscard]] bool same_step(const Entry& first, const Entry& second);
+
 class Assembly {
  public:
   /// Each name's, oldest first.

@@ -130,6 +130,10 @@ void Catalog::bring_back(Part part) {
   if (versions_.contains(name)) return;
   const Portion portion = part.entry.portion;
   auto& returned = returning_[name];
+  if (!returned.empty() && !same_step(returned.begin()->second.entry, part.entry)) {
+    fail<Corrupt>("part {} of {} came back with another step than the others", portion.part,
+                  quote(name));
+  }
   returned.emplace(portion.part, std::move(part));
   if (std::ssize(returned) < portion.parts) return;
   const History last = *history(name);

@@ -14,6 +14,8 @@ namespace {
 
 constexpr std::uint64_t magic = 0x4c4e524a53554254;  // "TBUSJRNL"
 constexpr std::uint32_t format = 1;
+/// No count gets this far, so one that has is damaged, and the next must not wrap round.
+constexpr std::uint64_t beyond_counting = std::uint64_t{1} << 63U;
 constexpr std::size_t remembered_ended_names = 10'000;
 
 struct Preamble {
@@ -46,7 +48,10 @@ std::string encode_record(const std::string& name, const History& history) {
 std::optional<Change> next_record(Decoder& decoder) try {
   const auto checked = decoder.next<Checked>();
   if (checked.fingerprint != fingerprint(checked.change)) return std::nullopt;
-  return decode<Change>(checked.change);
+  auto change = decode<Change>(checked.change);
+  const History& history = change.history;
+  if (history.version == 0 || history.version >= beyond_counting) return std::nullopt;
+  return change;
 } catch (const Corrupt&) {
   return std::nullopt;
 }
@@ -71,6 +76,9 @@ void Journal::read() {
   if (preamble.format != format) {
     fail<Unsupported>("its journal's format is {} and this build reads {}; upgrade tensorbus",
                       preamble.format, format);
+  }
+  if (preamble.floor >= beyond_counting) {
+    fail<Corrupt>("its file \"journal\" is damaged; move it away, or use another directory");
   }
   floor_ = preamble.floor;
   while (const auto change = next_record(decoder)) {

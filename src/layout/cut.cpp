@@ -8,6 +8,9 @@
 namespace tensorbus {
 namespace {
 
+/// A rank holds an interval of each chunk. docs/limits.md gives it.
+constexpr std::int64_t most_chunks = 65536;
+
 void check_rule(const Shard& shard) {
   if (shard.split != Split::chunk && shard.split != Split::balanced) {
     fail<InvalidArgument>("{} is not a kind of split", static_cast<int>(shard.split));
@@ -15,6 +18,10 @@ void check_rule(const Shard& shard) {
   if (shard.block < 1 || shard.split_factor < 1) {
     fail<InvalidArgument>("block and split_factor must be at least 1, not {} and {}", shard.block,
                           shard.split_factor);
+  }
+  if (shard.split_factor > most_chunks) {
+    fail<InvalidArgument>("split_factor is {}, and the limit is {}", shard.split_factor,
+                          most_chunks);
   }
   const bool has_sections = !shard.sections.empty() || shard.split_factor > 1;
   if (!shard.sizes.empty() && (has_sections || shard.split != Split::chunk)) {

@@ -80,6 +80,29 @@ std::vector<Holding> placed_holdings(const LayoutData& layout, const Shape& glob
   return held;
 }
 
+/// A rank's boxes are too many to visit, and those in line with the first have all their edges.
+void check_own_blocks(const LayoutData& layout, const Shape& global_shape, const Shape& coordinates,
+                      int rank) {
+  const auto intervals = [&](std::size_t index) {
+    return Dimension(layout, global_shape, index).intervals(coordinates);
+  };
+  Box first;
+  for (std::size_t index = 0; index < global_shape.size(); ++index) {
+    const std::vector<Interval> held = intervals(index);
+    if (held.empty()) return;
+    first.start.push_back(held.front().start);
+    first.shape.push_back(held.front().length);
+  }
+  for (std::size_t index = global_shape.size(); index-- > 0;) {
+    Box box = first;
+    for (const Interval& interval : intervals(index)) {
+      box.start[index] = interval.start;
+      box.shape[index] = interval.length;
+      layout.check_blocks(global_shape, box, rank);
+    }
+  }
+}
+
 }  // namespace
 
 void LayoutData::check_fit(const Shape& global_shape) const {
@@ -147,7 +170,7 @@ std::optional<Shape> Layout::local_shape(const Shape& global_shape, int rank) co
   if (data_->box_list) return data_->box_list->local_shape(global_shape, rank);
   const auto has_blocks = [](const ShardedAxis& axis) { return axis.shard.block > 1; };
   if (std::ranges::any_of(data_->sharded_axes, has_blocks)) {
-    static_cast<void>(data_->holdings(global_shape, rank));
+    check_own_blocks(*data_, global_shape, *coordinates, rank);
   }
   Shape shape(global_shape.size());
   for (std::size_t index = 0; index < shape.size(); ++index) {

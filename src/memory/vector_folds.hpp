@@ -73,7 +73,7 @@ struct IntegerMean {
   static Sums read(Raw raw) {
     Sums sums;
     for (std::size_t index = 0; index < digits; ++index) {
-      sums.part[index] = (raw ^ sign_bits()) >> (index * digit_bits) & ((1ULL << digit_bits) - 1);
+      sums.part[index] = (raw ^ sign_bits()) >> (index * digit_bits) & ((1UL << digit_bits) - 1);
     }
     return sums;
   }

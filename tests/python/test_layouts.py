@@ -93,6 +93,7 @@ def test_layouts_are_values_that_print_as_python_and_pickle():
         (lambda: on([0, 1], Shard(0, sizes=[3])), "must be 2 lengths"),
         (lambda: on([0, 1], Shard(0, sizes=[3, -1])), "must be 2 lengths"),
         (lambda: on([0, 1], Shard(0, block=0)), "at least 1"),
+        (lambda: on([0, 1], Shard(0, split_factor=65537)), "the limit is 65536"),
         (lambda: on([0, 1], Shard(0, sections=[(5, 2)])), "cannot have 2 heads"),
         (lambda: on(range(3), Shard(0, sections=[(4, 2)])), "3 ranks cannot share 2 heads"),
         (lambda: on(range(4), Shard(0, sections=[(6, 6), (2, 2)])), "must divide evenly"),

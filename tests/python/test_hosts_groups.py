@@ -259,8 +259,13 @@ def test_a_cut_link_ends_a_wait(hosts, spread, timeout, kind, cause):
 def test_a_join_names_who_is_missing_and_refuses_who_does_not_fit(hosts, processes):
     ranks = place(processes(4, connect=False), hosts)
     key = new_id(ranks[0], hosts[0])
-    ranks[3].start(join, key, 4, 0.3)
-    fails(ranks[3], tb.Timeout, r"ranks \[0, 1, 2\] are missing")
+    # A short timeout may pass while UCX is still loading.
+    for timeout in 0.3, 3, 30:
+        with pytest.raises(tb.Timeout) as late:
+            ranks[3].run(join, key, 4, timeout)
+        if "connect to" not in str(late.value):
+            break
+    assert "ranks [0, 1, 2] are missing" in str(late.value)
     # The secret is the last of the id's bytes that are not zeros.
     at = len(key.rstrip(b"\0")) - 1
     ranks[2].start(join, key[:at] + bytes([key[at] ^ 1]) + key[at + 1 :], 4)

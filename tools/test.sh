@@ -115,10 +115,10 @@ run_tests() {
   local part parts=(cpp python api)
   case ${1:-} in
     '') ;;
-    --full) parts+=(full models asan tsan arm64) && shift ;;
+    --full) parts+=(full models install asan tsan arm64) && shift ;;
     --only)
       declare -F "test_${2:-}" >/dev/null ||
-        die "--only takes one of cpp, python, api, full, models, asan, tsan and arm64"
+        die "--only takes one of cpp, python, api, full, models, install, asan, tsan and arm64"
       "test_$2" "${@:3}"
       return
       ;;

@@ -72,8 +72,8 @@ std::string Catalog::absence(std::string_view name) const {
           last->publisher_pid,
           last->fate == Fate::publisher_closed ? "closed its Bus" : "exited or died");
     default:
-      return "it was lost when the keeper died, as no process held its newest version; load or "
-             "publish it again";
+      return "it was lost when the keeper died, as no process held its newest version, or the "
+             "next keeper had no descriptors for it; load or publish it again";
   }
 }
 

@@ -98,7 +98,7 @@ std::uint64_t Journal::next_version(std::string_view name) const {
 }
 
 void Journal::record(const std::string& name, History history) {
-  if (records_ > names_.size() + 1000 || records_ % remembered_ended_names == 0) rewrite();
+  if (records_left_ == 0) rewrite();
   history.sequence = ++sequence_;
   const std::string bytes = encode_record(name, history);
   try {
@@ -107,7 +107,7 @@ void Journal::record(const std::string& name, History history) {
     fail_as(error.kind(), text("the bus's journal: {}", error.what()));
   }
   end_ += std::ssize(bytes);
-  ++records_;
+  --records_left_;
   names_[name] = history;
 }
 
@@ -129,7 +129,7 @@ void Journal::rewrite() {
   for (const auto& [name, history] : names_) bytes += encode_record(name, history);
   file_ = replace_file(path_, bytes);
   end_ = std::ssize(bytes);
-  records_ = names_.size();
+  records_left_ = names_.size() + 1000;
 }
 
 }  // namespace tensorbus::keeper

@@ -66,7 +66,8 @@ class Journal {
   std::filesystem::path path_;
   os::Descriptor file_;
   std::int64_t end_ = 0;
-  std::size_t records_ = 0;
+  /// Before the next rewrite. It starts above the number of names, so rewriting costs each little.
+  std::size_t records_left_ = 0;
   std::uint64_t sequence_ = 0;
   /// No forgotten name got beyond this version, so new names start above it.
   std::uint64_t floor_ = 0;

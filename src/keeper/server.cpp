@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
+#include <map>
 #include <tensorbus/bus.hpp>
 
 #include "base/limits.hpp"
@@ -12,6 +12,7 @@
 #include "keeper/listener.hpp"
 #include "keeper/requests.hpp"
 #include "keeper/takeover.hpp"
+#include "keeper/waiters.hpp"
 
 namespace tensorbus::keeper {
 namespace {
@@ -20,6 +21,9 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t largest_request = 64 * kibibyte;
 constexpr int frames_in_a_turn = 64;
+
+/// Each message about a name starts with it.
+std::string name_in(const Frame& frame) { return decode<std::string>(frame.body); }
 
 struct Peer {
   Connection connection;
@@ -51,7 +55,9 @@ class Server : Immovable {
       if (stopped_) break;
       if (catalog_.grace().expired()) catalog_.end_grace();
       if (sweep_.expired()) sweep();
-      for (const int socket : std::set(waiting_)) serve(socket, 0);
+      for (const int socket : waiters_.take_due()) serve(socket, 0);
+      // Until the last keeper's names are back or lost, requests of any kind may be waiting.
+      if (!catalog_.awaits_any() && !std::exchange(has_recovered_, true)) waiters_.wake_all();
     }
   }
 
@@ -76,14 +82,7 @@ class Server : Immovable {
   }
 
   [[nodiscard]] int milliseconds_to_wait() const {
-    Deadline next = std::min({idle_, sweep_, catalog_.grace()});
-    for (const int socket : waiting_) {
-      // A request past its deadline is waiting only for the grace period.
-      const auto& request = peers_.at(socket).request;
-      if (request && !(catalog_.awaits_any() && request->deadline.expired())) {
-        next = std::min(next, request->deadline);
-      }
-    }
+    const Deadline next = std::min({idle_, sweep_, catalog_.grace(), waiters_.next_due()});
     if (next == Deadline::never()) return -1;
     const Duration wait = std::min<Duration>(next.remaining(), 1h);
     return static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(wait).count());
@@ -136,7 +135,8 @@ class Server : Immovable {
     for (int turn = 0;; ++turn) {
       if (peer.request && peer.hello) {
         auto reply = answer(catalog_, *peer.hello, *peer.request);
-        if (!reply) return;
+        if (!reply) return wait(peer.connection.socket(), *peer.request);
+        waiters_.remove(peer.connection.socket());
         peer.request.reset();
         peer.connection.queue(std::move(*reply));
       }
@@ -147,13 +147,13 @@ class Server : Immovable {
     }
   }
 
+  void wait(int socket, const Request& request) {
+    const Frame& frame = request.frame;
+    waiters_.add(socket, frame.kind == Kind::list ? "" : name_in(frame), request.deadline);
+  }
+
   void rearm(Peer& peer) {
     const int socket = peer.connection.socket();
-    if (peer.request) {
-      waiting_.insert(socket);
-    } else {
-      waiting_.erase(socket);
-    }
     const std::uint32_t events = peer.connection.has_output() ? EPOLLOUT
                                  : peer.request               ? 0U
                                                               : EPOLLIN;
@@ -164,6 +164,8 @@ class Server : Immovable {
     if (!peer.hello) return greet(peer, frame);
     // A publisher's death usually shows as a closed socket, but it may have none to this keeper.
     if (frame.kind == Kind::restore) sweep_ = std::min(sweep_, Deadline::after(1s));
+    if (frame.kind == Kind::restore || frame.kind == Kind::commit)
+      waiters_.note_change(name_in(frame));
     switch (frame.kind) {
       case Kind::restore: return restore(peer, frame);
       case Kind::closing: return sweep_soon();
@@ -223,7 +225,7 @@ class Server : Immovable {
   void drop(int socket, const Peer& peer) {
     const auto watcher = watchers_.find(peer.hello.value_or(Hello{}).session);
     if (watcher != watchers_.end() && watcher->second == socket) watchers_.erase(watcher);
-    waiting_.erase(socket);
+    waiters_.remove(socket);
     ::epoll_ctl(poller_.get(), EPOLL_CTL_DEL, socket, nullptr);
     peers_.erase(socket);
     sweep_soon();
@@ -248,14 +250,14 @@ class Server : Immovable {
   Catalog catalog_;
   os::Descriptor poller_;
   Duration idle_timeout_;
-  /// The sockets of the peers whose request has no answer yet.
-  std::set<int> waiting_;
+  Waiters waiters_;
   /// Each session's watching socket.
   std::map<std::uint64_t, int> watchers_;
   Deadline idle_ = Deadline::never();
   Deadline sweep_ = Deadline::never();
   /// A sweep looks at every name, so however many clients leave, sweeps get a tenth of the time.
   Deadline next_sweep_ = Deadline::after(0s);
+  bool has_recovered_ = false;
   bool stopped_ = false;
 };
 

@@ -9,8 +9,10 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <thread>
 
 #include "base/error.hpp"
+#include "base/settings.hpp"
 #include "os/fork.hpp"
 
 namespace tensorbus::os {
@@ -92,7 +94,13 @@ std::size_t send_some(int socket, std::string_view bytes,
       std::memcpy(CMSG_DATA(header) + index * sizeof number, &number, sizeof number);
     }
   }
-  return transferred(::sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT), "cannot send");
+  const ssize_t count = ::sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+  if (count >= 0 || errno != ETOOMANYREFS) return transferred(count, "cannot send");
+  // Linux limits the descriptors that all of a user's processes have in flight. No event tells when
+  // some have arrived, and the caller's wait for room would end at once.
+  log("this user has more descriptors in flight than ulimit -n allows, so a send waits");
+  std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  return 0;
 }
 
 std::size_t receive_some(int socket, std::span<char> buffer,

@@ -1,13 +1,17 @@
 """Each limit of docs/limits.md can be reached, and one more is refused by an error giving it."""
 
+import errno
 import json
+import os
 import resource
+import socket
 import struct
+from concurrent import futures
 
 import pytest
 
 import tensorbus as tb
-from probes import keeper_pid, names
+from probes import GLANCE, keeper_pid, names
 
 pytest_plugins = ["spawning"]
 
@@ -112,3 +116,32 @@ def test_a_client_too_many_is_told_so_and_finds_room_later(bus, bus_dir, small_k
     assert names(bus) == {"model": 1}
     with tb.Bus(bus_dir) as late:
         assert late.open("model")["w"].tobytes() == b"1"
+
+
+def test_a_send_waits_while_its_user_has_too_many_descriptors_in_flight(bus, spawn):
+    # Root is exempt.
+    wrapper = ["setpriv", "--bounding-set=-sys_resource,-sys_admin"] if os.geteuid() == 0 else []
+
+    def crowd(me):
+        me.bus.list()
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        me.pair = socket.socketpair()
+        socket.send_fds(me.pair[0], [b"x"], [0] * 200)
+        try:
+            socket.send_fds(me.pair[0], [b"x"], [0])
+        except OSError as error:
+            return error.errno == errno.ETOOMANYREFS
+        return False
+
+    def publish_and_make_room(me):
+        with futures.ThreadPoolExecutor(1) as pool:
+            version = pool.submit(me.bus.publish, "model", BYTE)
+            waited = not futures.wait([version], GLANCE).done
+            me.pair[1].close()
+            return waited, version.result()
+
+    child = spawn(wrapper)
+    if not child.run(crowd):
+        pytest.skip("this kernel does not limit them")
+    assert child.run(publish_and_make_room) == (True, 1)
+    assert bus.open("model")["w"].tobytes() == b"1"

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from . import _check, _core, _device
 from ._bus import Bus
-from ._errors import InvalidArgument, Unsupported
+from ._errors import Closed, InvalidArgument, Unsupported
 from ._held import HeldVersion
 from ._reader import Reader, TokenReader
 
@@ -59,7 +59,16 @@ class RemoteBus:
         """`timeout` covers connecting, and then each silence of a host. `secret` is as Server's."""
         listed = addresses if isinstance(addresses, list | tuple) else [addresses]
         self._addresses = [_check.text(address, "an address") for address in listed]
-        self._native = _core.dial(self._addresses, _secret(secret), _check.timeout(timeout))
+        self._dialed: _core.RemoteBus | None = _core.dial(
+            self._addresses, _secret(secret), _check.timeout(timeout)
+        )
+
+    @property
+    def _native(self) -> _core.RemoteBus:
+        dialed = self._dialed
+        if dialed is None:
+            raise Closed("the RemoteBus is closed")
+        return dialed
 
     def open(
         self, name: str, *, newer_than: int | None = None, timeout: float | None = 0
@@ -78,6 +87,16 @@ class RemoteBus:
         """As `reader`, for a channel of decoding steps."""
         index = _check.integer(index, "index", _check.INT32)
         return TokenReader(self._native, _check.text(name, "name"), index, timeout)
+
+    def close(self) -> None:
+        """Its snapshots and readers stay usable, and its connections end with the last of them."""
+        self._dialed = None
+
+    def __enter__(self) -> RemoteBus:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
     def __reduce__(self) -> NoReturn:
         raise Unsupported("a RemoteBus cannot be pickled, as it holds a secret; pass its addresses")

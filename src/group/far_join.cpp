@@ -61,11 +61,13 @@ class Linking {
 
   void call_lower(const std::string& secret) {
     for (int rank = 0; rank < world_.rank(); ++rank) {
+      if (!is_linked(rank)) check_there(rank);
       while (!is_linked(rank)) link(net::knock(roll_.ranks.data()[rank].gate, secret, deadline_));
     }
   }
 
   void await_higher(net::Gate& gate) {
+    Deadline next_look = Deadline::after(look_period);
     for (int rank = 0; rank < world_.size(); ++rank) {
       while (!is_linked(rank)) {
         if (deadline_.expired()) {
@@ -73,6 +75,10 @@ class Linking {
                         gate.address().show());
         }
         check_interrupt();
+        if (next_look.expired()) {
+          check_there(rank);
+          next_look = Deadline::after(look_period);
+        }
         if (const Failure failure = world_.find_failure(); failure.cause != Cause::none)
           world_.raise(failure);
         for (os::Descriptor& socket : gate.serve(interrupt_period)) link(std::move(socket));
@@ -93,6 +99,14 @@ class Linking {
   }
 
  private:
+  static constexpr Duration look_period = std::chrono::milliseconds(250);
+
+  /// A rank's gate stays open until it has all its links.
+  void check_there(int rank) const {
+    if (!net::is_refused(roll_.ranks.data()[rank].gate, Deadline::after(look_period))) return;
+    fail<PeerDied>("rank {} came, and has since died or given up", rank);
+  }
+
   /// The connections between two ranks are their wire's, the lower rank's lifelines, and then the
   /// higher rank's.
   [[nodiscard]] std::vector<int> owners_of_lifelines(int other) const {

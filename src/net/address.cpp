@@ -158,6 +158,11 @@ os::Descriptor connect_to(const Address& address, Deadline deadline) {
   }
 }
 
+bool is_refused(const Address& address, Deadline deadline) {
+  const Resolved all = resolve(address);
+  return try_connect(socket_for(*all).get(), *all, deadline) == ECONNREFUSED;
+}
+
 std::string interface_of(int socket) {
   const std::string own = Address::of(socket).host;
   const Interfaces all = list_interfaces();

@@ -32,6 +32,8 @@ struct Address {
 [[nodiscard]] os::Descriptor accept_from(int listener);
 /// Tries until the deadline, since the listener may not have started. Throws Timeout.
 [[nodiscard]] os::Descriptor connect_to(const Address& address, Deadline deadline);
+/// Whether its host says that nothing listens there.
+[[nodiscard]] bool is_refused(const Address& address, Deadline deadline);
 
 /// The name of the network interface that has the socket's own address.
 [[nodiscard]] std::string interface_of(int socket);

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tensorbus as tb
-from probes import descriptors, stopped
+from probes import descriptors, eventually, state, stopped
 from support import PATIENCE, on_device, random_bytes, to_numpy
 from support_groups import Ranks, begin, fails, stall
 
@@ -274,6 +274,29 @@ def test_a_join_names_who_is_missing_and_refuses_who_does_not_fit(hosts, process
         begin(child, join, key, 4)
     ranks.results()
     ranks.check_working()
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_rank_that_dies_before_its_links_are_made_fails_the_join(hosts, processes, victim):
+    ranks = place(processes(2, connect=False), hosts)
+    key = new_id(ranks[1 - victim], hosts[1 - victim])
+
+    def has_enrolled():
+        """It listens just before it enrols, and then sleeps."""
+        owned = descriptors(ranks[victim].pid)
+        rows = map(str.split, Path(f"/proc/{ranks[victim].pid}/net/tcp").read_text().splitlines())
+        listens = any(row[3] == "0A" and f"socket:[{row[9]}]" in owned for row in rows)
+        return listens and state(ranks[victim].pid) == "S"
+
+    ranks[victim].start(join, key, 2)
+    eventually(has_enrolled)
+    survivor = ranks[1 - victim]
+    with stopped(ranks[victim].pid):
+        survivor.start(join, key, 2, 3600)
+        # The survivor posts its notice once it has the roll.
+        eventually((hosts[1 - victim].bus / "groups").exists)
+        ranks[victim].kill()
+    fails(survivor, tb.PeerDied, "join")
 
 
 def test_a_porter_that_declines_and_leaves_hangs_nobody(spread):

@@ -208,3 +208,14 @@ def test_a_process_may_fork_and_exit_with_everything_open(secret, bus):
     """
     run_python(program, PYTHONWARNINGS="ignore")
     assert bus.open("copy")["w"].tobytes() == b"abc"
+
+
+def test_a_closed_remote_bus_opens_no_more_and_leaves_what_is_open(far, bus):
+    there = far()
+    there.publish("model", {"w": b"abc"})
+    with tb.RemoteBus(there.server.address) as remote:
+        snapshot = remote.open("model")
+    with pytest.raises(tb.Closed, match="RemoteBus is closed"):
+        remote.open("model")
+    snapshot.pull(bus)
+    assert bus.open("model")["w"].tobytes() == b"abc"

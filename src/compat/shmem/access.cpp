@@ -40,7 +40,7 @@ Copy reach_word(const Target& target, const void* address, Use use) {
 }
 
 [[gnu::always_inline]] inline void move(void* to, const void* from, std::size_t bytes) noexcept {
-  if (!move_word(to, from, bytes)) std::memmove(to, from, bytes);
+  if (!move_word(to, from, bytes) && bytes > 0) std::memmove(to, from, bytes);
 }
 
 void check_local(const void* address, std::size_t bytes, const char* role) {

@@ -232,11 +232,11 @@ DeviceBytes memory_of(const GroupUsage& group) {
 }
 
 void run_list(const Arguments& arguments) {
+  if (arguments.prometheus) return print_prometheus(Survey(arguments.directory));
   const Bus bus(arguments.directory);
   const std::vector<Listing> listings = bus.list();
   if (arguments.json) return print_json(as_json(listings));
   const Usage usage = bus.usage();
-  if (arguments.prometheus) return print_prometheus(listings, usage);
   std::vector<Row> snapshots{
       {"NAME", "VERSION", "STEP", "TENSORS", "SIZE", "DEVICES", "READERS", "STATE"}};
   for (const Listing& listing : listings) {

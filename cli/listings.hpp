@@ -7,6 +7,7 @@
 
 #include "json.hpp"
 #include "output.hpp"
+#include "probe.hpp"
 
 namespace tensorbus::cli {
 
@@ -21,6 +22,6 @@ namespace tensorbus::cli {
 void add_memory(DeviceBytes& total, const DeviceBytes& more);
 [[nodiscard]] DeviceBytes memory_of(const GroupUsage& group);
 
-void print_prometheus(const std::vector<Listing>& listings, const Usage& usage);
+void print_prometheus(const Survey& survey);
 
 }  // namespace tensorbus::cli

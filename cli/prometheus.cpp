@@ -99,8 +99,10 @@ void add_group(Metrics& metrics, const GroupUsage& group) {
 
 }  // namespace
 
-void print_prometheus(const std::vector<Listing>& listings, const Usage& usage) {
+void print_prometheus(const Survey& survey) {
+  const auto& [directory, is_running, listings, usage] = survey;
   Metrics metrics;
+  metrics.add("up", "0 if the bus has neither a keeper nor a group.", "", is_running);
   metrics.add("names", "Snapshots and channels on the bus.", "", listings.size());
   for (const Listing& listing : listings) {
     if (listing.channel) {

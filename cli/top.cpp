@@ -29,9 +29,9 @@ std::uint64_t total_of(const DeviceBytes& memory) {
                          [](std::uint64_t sum, const auto& each) { return sum + each.second; });
 }
 
-/// One look at the bus.
-struct View {
-  explicit View(const Bus& bus) : usage(bus.usage()), channels(bus.list()) {
+/// A survey, summed up.
+struct View : Survey {
+  explicit View(const std::filesystem::path& path) : Survey(path), channels(listings) {
     std::erase_if(channels, [](const Listing& listing) { return !listing.channel; });
     std::ranges::stable_sort(usage.versions, std::greater(),
                              [](const VersionUsage& each) { return total_of(each.memory); });
@@ -60,7 +60,6 @@ struct View {
     }
   }
 
-  Usage usage;
   std::vector<Listing> channels;
   DeviceBytes devices;
   DeviceBytes retired;
@@ -126,19 +125,34 @@ void fit(std::vector<Table>& tables, std::size_t lines) {
   }
 }
 
-void print_frame(const Bus& bus, const View& view, bool is_first) {
+/// Each table's first column has the names, and a long one would push the figures off the screen.
+void shorten_names(Table& table, std::size_t bytes) {
+  for (Row& row : table) {
+    std::string& name = row.front() = printable(row.front());
+    if (name.size() <= bytes) continue;
+    name.resize(bytes - 3);
+    while (!is_utf8(name)) name.pop_back();
+    name += "...";
+  }
+}
+
+void print_frame(const View& view, bool is_first) {
   std::vector<Table> tables{device_table(view), version_table(view), holder_table(view),
                             channel_table(view.channels), group_table(view.usage.groups)};
   std::erase_if(tables, [](const Table& table) { return table.size() == 1; });
   winsize screen{};
   const bool redraws = ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &screen) == 0 && screen.ws_row > 2;
-  if (redraws) fit(tables, screen.ws_row - 2U);
+  if (redraws) {
+    fit(tables, screen.ws_row - 2U);
+    for (Table& table : tables) shorten_names(table, std::max(screen.ws_col / 3U, 16U));
+  }
   // Long lines are cut and not wrapped, for this frame only, so Ctrl-C has nothing to put back.
   std::fputs(redraws ? "\x1b[H\x1b[J\x1b[?7l" : is_first ? "" : "\n", stdout);
-  print_line(text("bus {}: {}, {}, {}", quoted_text(bus.directory().native()),
-                  show_count(view.usage.versions.size(), "version"),
-                  show_count(view.channels.size(), "channel"),
-                  show_count(view.usage.groups.size(), "group")));
+  const std::string counts = text("{}, {}, {}", show_count(view.usage.versions.size(), "version"),
+                                  show_count(view.channels.size(), "channel"),
+                                  show_count(view.usage.groups.size(), "group"));
+  print_line(text("bus {}: {}", quoted_text(view.directory.native()),
+                  view.is_running ? counts : "no keeper is running"));
   for (Table& table : tables) {
     print_line("");
     print_table(std::move(table));
@@ -147,7 +161,7 @@ void print_frame(const Bus& bus, const View& view, bool is_first) {
 }
 
 Json as_json(const View& view) {
-  Json document{{"devices", view.devices}};
+  Json document{{"up", view.is_running}, {"devices", view.devices}};
   for (const char* key : {"versions", "holders", "channels", "groups"})
     document[key] = Json::array();
   for (const auto& [name, version, retired, memory, publisher, readers] : view.usage.versions) {
@@ -183,14 +197,13 @@ void run_top(const Arguments& arguments) {
   // A frame reaches a terminal in one piece, so that it does not flicker.
   static std::array<char, 1U << 16U> buffer;
   std::setvbuf(stdout, buffer.data(), _IOFBF, buffer.size());
-  const Bus bus(arguments.directory);
   for (std::uint64_t frame = 0; frame != arguments.frames; ++frame) {
     if (frame > 0) std::this_thread::sleep_for(arguments.interval);
-    const View view(bus);
+    const View view(arguments.directory);
     if (arguments.json) {
       std::puts(to_line(as_json(view)).c_str());
     } else {
-      print_frame(bus, view, frame == 0);
+      print_frame(view, frame == 0);
     }
     flush_output();
   }

@@ -1,9 +1,7 @@
 #include "trials.hpp"
 
 #include <fcntl.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,6 +15,7 @@
 #include <tensorbus/remote.hpp>
 
 #include "output.hpp"
+#include "probe.hpp"
 
 namespace tensorbus::cli {
 namespace {
@@ -43,22 +42,6 @@ void check_sample(const Tensor& tensor, std::int64_t row_stride, std::int64_t co
       throw Error(text("element {} came back as {}, not {}", position, values[position], expected));
     }
   }
-}
-
-/// Through /proc, because a socket's address is too short for some paths.
-bool is_listening(const std::filesystem::path& socket) {
-  const int file = ::open(socket.c_str(), O_PATH | O_CLOEXEC);
-  if (file < 0) return false;
-  sockaddr_un address{.sun_family = AF_UNIX};
-  text("/proc/self/fd/{}", file).copy(address.sun_path, sizeof address.sun_path - 1);
-  const int probe = ::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-  // EPROTOTYPE and EAGAIN also come only from a socket that a process has bound.
-  const bool listening =
-      ::connect(probe, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 ||
-      errno == EPROTOTYPE || errno == EAGAIN;
-  ::close(probe);
-  ::close(file);
-  return listening;
 }
 
 void check_writable(const std::filesystem::path& folder) {
@@ -155,7 +138,7 @@ std::string inspect_directory(const std::filesystem::path& directory) {
     throw Error(name + " can be written by other users; run chmod 700 on it");
   }
   check_writable(directory);
-  if (!is_listening(directory / "socket")) return name + " has no keeper; one starts on first use";
+  if (!has_keeper(directory)) return name + " has no keeper; one starts on first use";
   // Throws if the keeper speaks another protocol, or does not answer.
   Bus(directory, {.timeout = std::chrono::seconds(3)}).close();
   return name + " has a keeper running";

@@ -27,7 +27,14 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0
+      # The tests of containers make namespaces, which Ubuntu otherwise keeps from plain users.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: ${{ matrix.command }}
+      - name: The tests that need root, for a second user and for network namespaces
+        if: matrix.command == '.ci/run'
+        run: >-
+          sudo env PYTHONPATH="$PWD/build/python" .venv/bin/python -m pytest
+          tests/python/test_containers.py tests/python/test_hosts_groups.py
 
   full:
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
@@ -37,6 +44,5 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0
-      # The tests of containers make namespaces, which Ubuntu otherwise keeps from plain users.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: ./dev test --full

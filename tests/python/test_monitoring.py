@@ -130,12 +130,22 @@ def test_top_follows_a_backlog_and_outlives_the_keeper(command, bus, bus_dir):
 
 def test_on_a_terminal_top_redraws_and_fits(command, bus):
     for index in range(30):
-        bus.publish(f"{ODD}{index}", {"w": b"1"})
+        bus.publish(f"{ODD * 9}{index}", {"w": b"1"})
     output = terminal_output(command, "top", "--count", "2", "--interval", "0", size=(20, 80))
     _, first, second = output.split("\x1b[H\x1b[J")
+    assert all(len(line) <= 80 for line in re.findall("^a .*", first, re.M))
     assert first == second and first.count("\n") < 20
     assert len(re.findall("^a ", first, re.M)) + int(re.search(r"^and (\d+)", first, re.M)[1]) == 30
     assert "\x1b[2J" not in output + terminal_output(command, "ls", "--prometheus")
+
+
+def test_a_monitor_starts_no_keeper(run, top, metrics, bus_dir):
+    assert not top()["up"] and metrics()("up") == 0
+    assert run("top", "--count", "1", "--dir", bus_dir / "typo").stdout.endswith("is running\n")
+    assert not any(bus_dir.iterdir())
+    with tb.Bus() as bus, bus.join("job", 0, 1):
+        tb.stop()
+        assert [group["name"] for group in top()["groups"]] == ["job"]
 
 
 def test_prometheus_reads_every_name_back_exactly(bus, metrics):

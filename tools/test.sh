@@ -75,8 +75,10 @@ test_asan() {
 
 test_tsan() {
   build_variant build-tsan -DTENSORBUS_SANITIZE=thread
-  # A forked child starts threads when its Bus reconnects.
-  TSAN_OPTIONS=die_after_fork=0:halt_on_error=1:${TSAN_OPTIONS:-} run_sanitized build-tsan "$@"
+  # A forked child starts threads when its Bus reconnects. UCX would patch the very mmap that
+  # ThreadSanitizer intercepts.
+  TSAN_OPTIONS=die_after_fork=0:halt_on_error=1:${TSAN_OPTIONS:-} UCX_MEM_EVENTS=n \
+    run_sanitized build-tsan "$@"
 }
 
 # The kernel runs a foreign program only where binfmt_misc is set up, which in a container it seldom

@@ -16,9 +16,9 @@
 namespace tensorbus {
 
 namespace detail {
-struct Opened;
+class Opened;
 class Staged;
-struct Targets;
+class Targets;
 }  // namespace detail
 
 using Metadata = std::map<std::string, std::string, std::less<>>;

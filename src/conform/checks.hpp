@@ -1,5 +1,5 @@
-// The suite. A check throws if the device fails it, and asks nothing that plugin.h and
-// docs/kernels.md do not promise.
+// The suite. A check throws if the device fails it, and asks nothing that plugin.h,
+// docs/kernels.md and docs/dialect.md do not promise.
 #pragma once
 
 #include <optional>

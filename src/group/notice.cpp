@@ -77,7 +77,8 @@ std::shared_ptr<const void> Notice::count(const std::string& device, std::int64_
   const auto add = [self = shared_from_this(), device](std::int64_t more) {
     const os::ProcessLock lock;
     DeviceBytes& memory = self->contents_.memory;
-    if ((memory[device] += static_cast<std::uint64_t>(more)) == 0) memory.erase(device);
+    memory[device] += static_cast<std::uint64_t>(more);
+    if (memory[device] == 0) memory.erase(device);
     self->write();
   };
   add(bytes);

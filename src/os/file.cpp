@@ -99,20 +99,19 @@ AtomicFile::~AtomicFile() {
   if (named_) ::unlink(temporary_.c_str());
 }
 
-Descriptor AtomicFile::commit() {
+void AtomicFile::commit() {
   const auto link_as = [this](const std::filesystem::path& name) {
     return ::linkat(AT_FDCWD, path_of(file_.get()).c_str(), AT_FDCWD, name.c_str(),
                     AT_SYMLINK_FOLLOW) == 0;
   };
   // Only replacing a file takes a second name, which a kill before the rename would leave behind.
-  if (!named_ && link_as(path_)) return std::move(file_);
+  if (!named_ && link_as(path_)) return;
   named_ = named_ || link_as(temporary_);
   if (!named_ || ::rename(temporary_.c_str(), path_.c_str()) != 0) {
     const int code = errno;
     fail_system("cannot create " + quote_path(path_), code);
   }
   named_ = false;
-  return std::move(file_);
 }
 
 const std::filesystem::path& private_directory() {

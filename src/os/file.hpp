@@ -40,8 +40,8 @@ class AtomicFile : Immovable {
   ~AtomicFile();
 
   [[nodiscard]] int get() const noexcept { return file_.get(); }
-  /// Replaces whatever had the name, and hands over the open file.
-  Descriptor commit();
+  /// Replaces whatever had the name.
+  void commit();
 
  private:
   std::filesystem::path path_;

@@ -58,7 +58,7 @@ void check_apart(Items items, const ReshardOptions& options, int rank) {
   const auto overlap = find_overlap(views);
   if (!overlap) return;
   const auto [written, other] = *overlap;
-  for_tensor(names[written], [&, written = written, other = other] {
+  for_tensor(names[written], [&, other = other] {
     fail<InvalidArgument>("rank {}'s destination overlaps the {}{}; give it memory of its own",
                           rank, views[other].written ? "destination" : "source",
                           names[other].empty() ? "" : " of " + quote(names[other]));

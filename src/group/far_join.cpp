@@ -2,30 +2,14 @@
 // does, and then each links itself to every rank elsewhere.
 #include "group/far_join.hpp"
 
-#include <fcntl.h>
-
-#include <algorithm>
 #include <fstream>
 #include <map>
 
-#include "group/bridge.hpp"
-#include "group/far_access.hpp"
+#include "group/linking.hpp"
 #include "os/file.hpp"
 
 namespace tensorbus::group {
 namespace {
-
-using keeper::Connection;
-using keeper::Frame;
-
-/// What each end of a link first says.
-struct Caller {
-  static constexpr keeper::Kind kind{86};
-  std::uint64_t team = 0;
-  std::int32_t rank = 0;
-
-  static auto fields(auto& self) { return std::tie(self.team, self.rank); }
-};
 
 Whereabouts find_whereabouts(const keeper::Directory& directory, const net::Gate& gate) {
   std::string boot;
@@ -45,119 +29,12 @@ Spread spread_of(const Roll& roll, std::string own_address) {
   return spread;
 }
 
-/// A rank's death is noticed by its neighbours. In case it has none, or all die together, the first
-/// rank of each host has lifelines to the first rank of the next.
-bool has_lifelines_to(const std::vector<int>& hosts, int rank, int other) {
-  const auto first_of = [&](int host) { return std::ranges::find(hosts, host) - hosts.begin(); };
-  const int own = hosts.data()[rank];
-  return rank == first_of(own) && other == first_of((own + 1) % (std::ranges::max(hosts) + 1));
-}
-
-/// A rank calls those below it, in order, and then waits for those above. So none waits in a ring.
-class Linking {
- public:
-  Linking(World& world, const Roll& roll, Deadline deadline) noexcept
-      : world_(world), roll_(roll), deadline_(deadline) {}
-
-  void call_lower(const std::string& secret) {
-    for (int rank = 0; rank < world_.rank(); ++rank) {
-      if (!is_linked(rank)) check_there(rank);
-      while (!is_linked(rank)) link(net::knock(roll_.ranks.data()[rank].gate, secret, deadline_));
-    }
-  }
-
-  void await_higher(net::Gate& gate) {
-    Deadline next_look = Deadline::after(look_period);
-    for (int rank = 0; rank < world_.size(); ++rank) {
-      while (!is_linked(rank)) {
-        if (deadline_.expired()) {
-          fail<Timeout>("rank {} came, but has not reached this one at {}", rank,
-                        gate.address().show());
-        }
-        check_interrupt();
-        if (next_look.expired()) {
-          check_there(rank);
-          next_look = Deadline::after(look_period);
-        }
-        if (const Failure failure = world_.find_failure(); failure.cause != Cause::none)
-          world_.raise(failure);
-        for (os::Descriptor& socket : gate.serve(interrupt_period)) link(std::move(socket));
-      }
-    }
-  }
-
-  void build_bridge() {
-    const Service service = [&world = world_](std::string_view question) {
-      return answer_access(world, question);
-    };
-    const std::string& machine = roll_.ranks.data()[world_.rank()].machine;
-    const bool is_crowded = std::ranges::count(roll_.ranks, machine, &Whereabouts::machine) >
-                            std::thread::hardware_concurrency();
-    world_.set_bridge(net::start_background<Bridge>(
-        Dealings{world_, world_.exposures().shared_from_this(), service}, port_, std::move(wires_),
-        is_crowded));
-  }
-
- private:
-  static constexpr Duration look_period = std::chrono::milliseconds(250);
-
-  /// A rank's gate stays open until it has all its links.
-  void check_there(int rank) const {
-    if (!net::is_refused(roll_.ranks.data()[rank].gate, Deadline::after(look_period))) return;
-    fail<PeerDied>("rank {} came, and has since died or given up", rank);
-  }
-
-  /// The connections between two ranks are their wire's, the lower rank's lifelines, and then the
-  /// higher rank's.
-  [[nodiscard]] std::vector<int> owners_of_lifelines(int other) const {
-    std::vector<int> owners;
-    const auto [lower, higher] = std::minmax({world_.rank(), other});
-    for (const auto& [from, to] : {std::pair(lower, higher), {higher, lower}}) {
-      if (!has_lifelines_to(world_.spread().hosts, from, to)) continue;
-      owners.insert(owners.end(), net::Lifeline::needed, from);
-    }
-    return owners;
-  }
-
-  [[nodiscard]] bool is_linked(int rank) {
-    return world_.is_local(rank) || (wires_.contains(rank) && lifelines_to_come_[rank].empty());
-  }
-
-  void link(os::Descriptor socket) {
-    if (!port_) port_ = std::make_shared<net::Port>(socket.get());
-    Connection control(std::move(socket), largest_control_message);
-    const auto reply = control.exchange(Frame::of(Caller{roll_.team, world_.rank()}), deadline_);
-    if (!reply) fail<Timeout>("a rank on another host does not answer");
-    const auto [team, rank] = reply->as<Caller>();
-    if (team != roll_.team || rank < 0 || rank >= world_.size() || is_linked(rank)) {
-      fail<Corrupt>("a rank of another group called");
-    }
-    std::vector<int>& owners = lifelines_to_come_[rank];
-    if (owners.empty()) {
-      wires_[rank] = std::make_unique<Wire>(port_, std::move(control), deadline_);
-      owners = owners_of_lifelines(rank);
-      return;
-    }
-    os::Descriptor lifeline(::fcntl(control.socket(), F_DUPFD_CLOEXEC, 0), "dup");
-    wires_[rank]->link().add_lifeline(std::move(lifeline), owners.front() == world_.rank());
-    owners.erase(owners.begin());
-  }
-
-  World& world_;
-  const Roll& roll_;
-  Deadline deadline_;
-  std::shared_ptr<net::Port> port_;
-  Bridge::Wires wires_;
-  /// By the other rank.
-  std::map<int, std::vector<int>> lifelines_to_come_;
-};
-
 }  // namespace
 
 Group meet_across(const keeper::Directory& directory, const Arrival& own,
                   const Rendezvous& rendezvous, Deadline deadline) {
-  Connection registrar(net::knock(rendezvous.address, rendezvous.secret, deadline),
-                       largest_control_message);
+  keeper::Connection registrar(net::knock(rendezvous.address, rendezvous.secret, deadline),
+                               largest_control_message);
   const std::string address = net::Address::of(registrar.socket()).host;
   net::Gate gate({address}, rendezvous.secret);
   const Enrolment enrolment{own.format, rendezvous.job, own.rank, own.size,

@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/keeper/main.cpp)
-if(TENSORBUS_LIBFUZZER)  # no fuzzer calls these, and instrumenting them takes a minute
-  list(FILTER sources EXCLUDE REGEX "/src/(conform|reshard)/[^/]+$")
+if(TENSORBUS_LIBFUZZER)  # no fuzzer calls these, and instrumenting them is slow
+  list(FILTER sources EXCLUDE REGEX "/src/conform/[^/]+$")
 endif()
 
 # One source at each width of vector. A fused multiply-add would make their results differ.

@@ -55,6 +55,8 @@ class Scheduler {
     std::vector<std::vector<Order>> orders;
     for (Needs& needs : all) {
       for (const int lender : needs.lenders) {
+        if (lender < 0 || lender >= std::ssize(all))
+          fail<Corrupt>("a rank borrows from {}", lender);
         schedule_.borrowers[lender].push_back(static_cast<int>(orders.size()));
       }
       orders.push_back(std::move(needs.orders));

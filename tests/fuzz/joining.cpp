@@ -1,6 +1,8 @@
 // A unique id, what ranks say as their group forms, and the notices that list it.
 #include <algorithm>
+#include <thread>
 
+#include "group/linking.hpp"
 #include "group/meeting.hpp"
 #include "group/notice.hpp"
 #include "group/registrar.hpp"
@@ -58,6 +60,49 @@ void run_arrival(std::string_view input) {
   check(encode(frames[0].as<Arrival>()) == honest_guest()[0].body, "only rank 1 of 2 is admitted");
 }
 
+/// The first part of the input is how many of a host's four descriptors come with its admission.
+Strings admission_seeds() {
+  return {join({"\4", script_of({Frame::of(Admission{1, 2}), Frame::of(Start{})})})};
+}
+
+/// Answers one guest with the frames. Its next try is turned away, so it need not time out.
+void host(int door, const Frames& frames, const std::atomic<bool>& is_over) {
+  Frames replies = frames;
+  while (os::wait_for(door, POLLIN, Deadline::never()) && !is_over) {
+    keeper::Connection guest = connection_on(os::accept_from(door));
+    for (const Frame& reply : replies) guest.queue(reply);
+    attempt([&] { guest.flush(); });
+    hang_up(guest.socket());
+    static_cast<void>(hear(guest));
+    replies = {Frame::of(keeper::Failure{ErrorKind::corrupt})};
+  }
+}
+
+void run_admission(std::string_view input) {
+  static const keeper::Directory directory(scratch("visit"), keeper::Directory::IfAbsent::fail);
+  [[maybe_unused]] static const os::Descriptor claim = directory.try_claim("\xffhost of g");
+  const std::filesystem::path path =
+      directory.file(text("group-{:016x}", fingerprint("g")).c_str());
+  std::filesystem::remove(path);
+  const os::Descriptor door = os::listen_at(path);
+  os::Descriptors files = TeamKit::create(2).descriptors();
+  files.insert(files.begin(), Block::create(world_bytes(2)).file);
+  files.resize(decode<std::uint8_t>(input) % 8U, files.back());
+  Frames frames = frames_of(input);
+  frames.erase(frames.begin());
+  if (!frames.empty()) frames[0].descriptors = files;
+  std::atomic<bool> is_over = false;
+  std::thread hosting(host, door.get(), frames, std::cref(is_over));
+  const bool is_seated = attempt([&] {
+    static_cast<void>(meet(directory, {.name = "g", .rank = 1, .size = 2}, Deadline::never()));
+  });
+  is_over = true;
+  const os::Descriptor last = os::connect_to(path);
+  hosting.join();
+  if (!is_seated) fail<Corrupt>("it took no seat");
+  check(files.size() == 4 && frames.at(1).kind == Start::kind, "only a whole admission seats it");
+}
+
 Enrolment enrolment(int rank, int size) {
   return {format_version, "job", rank, size, {"machine", "bus", {"node", 7000}}};
 }
@@ -98,6 +143,22 @@ void run_roll(std::string_view input) {
         "a roll has every rank");
 }
 
+Strings caller_seeds() { return {script_of({Frame::of(Caller{7, 2}), introduction()})}; }
+
+/// The input calls rank 0, whose neighbour is rank 1.
+void run_caller(std::string_view input) {
+  static World world("g", Block::create(world_bytes(3)), 0, 3, {}, {.hosts = {0, 0, 1}});
+  Network network;
+  network.is_patient = true;
+  const Frames frames = frames_of(input);
+  const os::Descriptor caller = call(net::Address::of(listener()));
+  say(caller.get(), wire_bytes(frames));
+  hang_up(caller.get());
+  const Roll roll{7};
+  Linking(world, roll, Deadline::never()).link(pick_up());
+  check(encode(frames[0].as<Caller>()) == encode(Caller{7, 2}), "only the far rank is linked");
+}
+
 Strings notice_seeds() {
   return {encode(Notice::Contents{.name = "g", .group = 1, .size = 2, .memory = {{"cpu", 64}}})};
 }
@@ -118,7 +179,9 @@ void run_notice(std::string_view input) {
 }
 
 [[maybe_unused]] const bool added = add_targets({
+    {"admission", {admission_seeds, run_admission, 200}},
     {"arrival", {arrival_seeds, run_arrival, 300, arrival_hard_cases}},
+    {"caller", {caller_seeds, run_caller, 300}},
     {"enrolment", {enrolment_seeds, run_enrolment, 100}},
     {"notice", {notice_seeds, run_notice, 300}},
     {"roll", {roll_seeds, run_roll, 500}},

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+import gpu_turns
 import tensorbus as tb
 from probes import eventually
 from support_hosts import has_network, two_hosts
@@ -22,7 +23,7 @@ CUDA = pytest.param("cuda:0", marks=pytest.mark.gpu)
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: needs a CUDA device")
+    config.addinivalue_line("markers", "gpu(alone=False): needs a CUDA device")
     config.addinivalue_line("markers", "full: slow, or needs another framework")
 
 
@@ -32,6 +33,14 @@ def _why_absent(name):
         if plugin.name == name:
             return None if plugin.devices else plugin.problem or "no device"
     return f"there is no {name} plugin"
+
+
+# It comes first, so that waiting for a turn does not count towards the test's timeout.
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item):
+    marker = item.get_closest_marker("gpu")
+    with gpu_turns.turn(marker.kwargs.get("alone")) if marker else contextlib.nullcontext():
+        return (yield)
 
 
 def pytest_runtest_setup(item):

@@ -39,7 +39,7 @@ main()
         (80, "--seed 1"),
         pytest.param(100, "--seed 3 --device sim:0", marks=full),
         pytest.param(50, "--seed 4 --device sim:0 --careful", marks=full),
-        pytest.param(20, "--seed 5 --device cuda:0", marks=[full, pytest.mark.gpu]),
+        pytest.param(20, "--seed 5 --device cuda:0", marks=[full, pytest.mark.gpu(alone=True)]),
     ],
 )
 def test_nothing_is_lost_torn_stuck_or_leaked(kills, options):

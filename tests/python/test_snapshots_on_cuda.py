@@ -141,6 +141,7 @@ def test_unmapping_in_the_background_does_not_break_a_capture(bus, torch):
     assert output.unique().tolist() == [3]
 
 
+@pytest.mark.gpu(alone=True)
 def test_gpu_memory_returns_with_its_last_holder(bus, spawn, torch):
     def publish_four_gibibytes(me):
         me.bus.create("model", {"a": ((4 << 30,), "uint8")}, device=GPU).commit()

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,4 +20,9 @@ def two_hosts() -> Iterator[list[Any]]:
     with support.two_hosts() as hosts:
         if hosts[0].holder is None:
             raise Skipped("it needs the right to make network namespaces")
+        # BBR's pacing halves the rate of some connections, ours and the peers' alike. Reno does not
+        # pace, and every namespace may choose it.
+        choice = "echo reno >/proc/sys/net/ipv4/tcp_congestion_control"
+        for host in hosts:
+            subprocess.run([*host.prefix, "sh", "-c", choice], check=True)
         yield hosts

@@ -86,8 +86,9 @@ need_nvcc() {
   need_python nvcc
 }
 
-# What the benchmarks measure beside channels. They report a peer that is absent.
+# What only the benchmarks use. They report a peer that is absent.
 need_peers() {
+  need_packages ucx-utils || say "Going on without ucx_perftest"
   need_packages libzmq3-dev || say "Going on without ZeroMQ"
   need_packages iceoryx libiceoryx-posh-dev || say "Going on without iceoryx"
 }

@@ -1,14 +1,18 @@
 """Pull 1 GiB into warm memory between two network namespaces, beside ucx_perftest's tagged sends.
 
-ucx_perftest sends one buffer of 4 MiB, which stays in the cache, and it checks nothing.
+ucx_perftest checks nothing, and its bytes stay in the cache: it never writes what it sends, so that
+is one page of zeros at any size. The limit is a bare socket between two GiB of shared memory.
 """
 
 import contextlib
+import mmap
 import os
 import shutil
+import socket
 import subprocess
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +52,29 @@ def by_perftest(hosts: list[Any], **settings: str) -> float:
             return TOTAL_BYTES / 2**20 / float(sender.communicate(timeout=60)[0].split()[-3])
 
 
+@contextlib.contextmanager
+def bare_socket(hosts: list[Any], data: memoryview) -> Iterator[Contender]:
+    """It leaves this thread on the second host."""
+    sent, received = (memoryview(mmap.mmap(-1, TOTAL_BYTES)) for _ in range(2))
+    sent[:] = data
+    hosts[0].enter()
+    with socket.create_server((hosts[0].address, 0)) as listener:
+        hosts[1].enter()
+        receiver = socket.create_connection(listener.getsockname())
+        sender, _ = listener.accept()
+
+    def race() -> float:
+        start = time.perf_counter()
+        sending = pool.submit(sender.sendall, sent)
+        receiver.recv_into(received, TOTAL_BYTES, socket.MSG_WAITALL)
+        sending.result()
+        return time.perf_counter() - start
+
+    with ThreadPoolExecutor(1) as pool, sender, receiver:
+        yield race
+    check(np.array_equal(*(np.frombuffer(each, np.uint64) for each in (sent, received))), "TCP")
+
+
 def by_pull(remote: tb.RemoteBus, there: tb.Bus, here: tb.Bus, source: Any) -> float:
     # Memory that was left over from an earlier round must not pass the final check.
     source[::4099] += np.uint64(1)
@@ -66,20 +93,21 @@ def run(settings: Settings) -> Iterator[Result | Absent]:
         server = stack.enter_context(running(hosts[0], *listen))
         assert server.stdout
         address = server.stdout.readline().split()[-1]
-        hosts[1].enter()
+        by_socket = stack.enter_context(bare_socket(hosts, source.data.cast("B")))
         there, here = (stack.enter_context(tb.Bus(host.bus)) for host in hosts)
         remote = tb.RemoteBus(address)
         contenders: dict[str, Contender] = {
-            "Pull 1 GiB into warm memory": lambda: by_pull(remote, there, here, source)
+            "Pull 1 GiB into warm memory": lambda: by_pull(remote, there, here, source),
+            "a bare TCP socket": by_socket,
         }
         if shutil.which("ucx_perftest"):
             contenders["ucx_perftest tag_bw"] = lambda: by_perftest(hosts)
             contenders["the same, with our segment size"] = lambda: by_perftest(hosts, **SEGMENTS)
         # A name alternates between two segments, and each is cold once.
-        ours, *peers = interleave(contenders, rounds=7, warmup=2)
+        ours, limit, *peers = interleave(contenders, rounds=7, warmup=2)
         check(np.array_equal(np.asarray(here.open("model")["weight"]), source), "pull")
-        check(hosts[0].bytes_sent() > 9 * TOTAL_BYTES, "the link")
+        check(hosts[0].bytes_sent() > 18 * TOTAL_BYTES, "the link")
     yield from (within(ours, peer, 1.25) for peer in peers)
+    yield within(ours, limit, None)
     if not peers:
-        yield Result(ours.name, ours.median, "ms")
         yield Absent("ucx_perftest")

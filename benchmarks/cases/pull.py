@@ -72,7 +72,7 @@ def bare_socket(hosts: list[Any], data: memoryview) -> Iterator[Contender]:
 
     with ThreadPoolExecutor(1) as pool, sender, receiver:
         yield race
-    check(np.array_equal(*(np.frombuffer(each, np.uint64) for each in (sent, received))), "TCP")
+    check(np.array_equal(sent.cast("Q"), received.cast("Q")), "the socket")
 
 
 def by_pull(remote: tb.RemoteBus, there: tb.Bus, here: tb.Bus, source: Any) -> float:

@@ -54,7 +54,7 @@ def by_perftest(hosts: list[Any], **settings: str) -> float:
 
 @contextlib.contextmanager
 def bare_socket(hosts: list[Any], data: memoryview) -> Iterator[Contender]:
-    """It leaves this thread on the second host."""
+    """It moves this thread from host to host."""
     sent, received = (memoryview(mmap.mmap(-1, TOTAL_BYTES)) for _ in range(2))
     sent[:] = data
     hosts[0].enter()
@@ -94,6 +94,7 @@ def run(settings: Settings) -> Iterator[Result | Absent]:
         assert server.stdout
         address = server.stdout.readline().split()[-1]
         by_socket = stack.enter_context(bare_socket(hosts, source.data.cast("B")))
+        hosts[1].enter()
         there, here = (stack.enter_context(tb.Bus(host.bus)) for host in hosts)
         remote = tb.RemoteBus(address)
         contenders: dict[str, Contender] = {

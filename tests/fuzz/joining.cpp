@@ -65,9 +65,8 @@ Strings admission_seeds() {
   return {join({"\4", script_of({Frame::of(Admission{1, 2}), Frame::of(Start{})})})};
 }
 
-/// Answers one guest with the frames. Its next try is turned away, so it need not time out.
-void host(int door, const Frames& frames, const std::atomic<bool>& is_over) {
-  Frames replies = frames;
+/// Gives one guest the replies. Its next try is turned away, so it need not time out.
+void host(int door, Frames replies, const std::atomic<bool>& is_over) {
   while (os::wait_for(door, POLLIN, Deadline::never()) && !is_over) {
     keeper::Connection guest = connection_on(os::accept_from(door));
     for (const Frame& reply : replies) guest.queue(reply);

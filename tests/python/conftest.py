@@ -22,11 +22,6 @@ from tensorbus.__main__ import command_path
 CUDA = pytest.param("cuda:0", marks=pytest.mark.gpu)
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu(alone=False): needs a CUDA device")
-    config.addinivalue_line("markers", "full: slow, or needs another framework")
-
-
 @functools.cache
 def _why_absent(name):
     for plugin in tb.plugins():

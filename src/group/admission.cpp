@@ -125,12 +125,13 @@ void check_fits(int rank, int size, int other_rank, int other_size) {
 
 std::optional<std::vector<Connection>> admit_guests(int listener, const Arrival& own,
                                                     const World& world, const Frame& admission,
-                                                    Deadline deadline) {
+                                                    const Patience& patience) {
   Door door(listener, own, world, admission);
   while (!door.is_full()) {
-    if (deadline.expired()) return std::nullopt;
+    if (patience.deadline.expired()) return std::nullopt;
     check_interrupt();
-    door.serve(std::min<Duration>(deadline.remaining(), interrupt_period));
+    patience.check();
+    door.serve(std::min<Duration>(patience.deadline.remaining(), interrupt_period));
   }
   return door.take_seated();
 }

@@ -29,6 +29,26 @@ Spread spread_of(const Roll& roll, std::string own_address) {
   return spread;
 }
 
+/// Once the roll is out, nobody can take a rank's place. So each holds a claim on its bus while it
+/// joins, by which its neighbours know that it is still to be waited for.
+std::string claim_of(std::string_view name, int rank, const Whereabouts& where) {
+  return text("\xff{} at {} of {}", rank, where.gate.show(), name);
+}
+
+Group meet_neighbours(const keeper::Directory& directory, const Arrival& own, const Roll& roll,
+                      const Spread& spread, Deadline deadline) {
+  Deadline next_look = Deadline::after(look_period);
+  const auto check = [&] {
+    if (!next_look.expired()) return;
+    for (int rank = 0; rank < own.size; ++rank) {
+      if (spread.host_of(rank) != spread.host_of(own.rank)) continue;
+      if (!directory.is_claimed(claim_of(own.name, rank, roll.ranks.data()[rank]))) fail_gone(rank);
+    }
+    next_look = Deadline::after(look_period);
+  };
+  return meet(directory, own, {deadline, check}, spread);
+}
+
 }  // namespace
 
 Group meet_across(const keeper::Directory& directory, const Arrival& own,
@@ -39,8 +59,9 @@ Group meet_across(const keeper::Directory& directory, const Arrival& own,
   net::Gate gate({address}, rendezvous.secret);
   const Enrolment enrolment{own.format, rendezvous.job, own.rank, own.size,
                             find_whereabouts(directory, gate)};
+  const os::Descriptor claim = directory.try_claim(claim_of(own.name, own.rank, enrolment.where));
   const Roll roll = enrol(registrar, enrolment, deadline);
-  Group group = meet(directory, own, deadline, spread_of(roll, address));
+  Group group = meet_neighbours(directory, own, roll, spread_of(roll, address), deadline);
   Team& team = Team::of(group);
   if (!team.spans_hosts()) return group;
   try {

@@ -27,7 +27,7 @@ Group join_at(const std::filesystem::path& directory, const group::Arrival& own,
     const Deadline deadline = Deadline::after(timeout);
     const keeper::Directory bus(keeper::resolve_directory(directory),
                                 keeper::Directory::IfAbsent::create);
-    return rendezvous ? meet_across(bus, own, *rendezvous, deadline) : meet(bus, own, deadline);
+    return rendezvous ? meet_across(bus, own, *rendezvous, deadline) : meet(bus, own, {deadline});
   });
 }
 

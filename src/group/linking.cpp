@@ -12,8 +12,6 @@ namespace {
 using keeper::Connection;
 using keeper::Frame;
 
-constexpr Duration look_period = std::chrono::milliseconds(250);
-
 /// A rank's death is noticed by its neighbours. In case it has none, or all die together, the first
 /// rank of each host has lifelines to the first rank of the next.
 bool has_lifelines_to(const std::vector<int>& hosts, int rank, int other) {
@@ -24,10 +22,11 @@ bool has_lifelines_to(const std::vector<int>& hosts, int rank, int other) {
 
 }  // namespace
 
+void fail_gone(int rank) { fail<PeerDied>("rank {} came, and has since died or given up", rank); }
+
 void Linking::call_lower(const std::string& secret) {
   for (int rank = 0; rank < world_.rank(); ++rank) {
-    if (!is_linked(rank)) check_there(rank);
-    while (!is_linked(rank)) link(net::knock(roll_.ranks.data()[rank].gate, secret, deadline_));
+    while (!is_linked(rank)) link(call(rank, secret));
   }
 }
 
@@ -63,10 +62,18 @@ void Linking::build_bridge() {
       is_crowded));
 }
 
-// A rank's gate stays open until it has all its links.
+// A rank's gate stays open until it has all its links, and it has proved the secret to the
+// registrar.
+os::Descriptor Linking::call(int rank, const std::string& secret) const try {
+  return net::knock(roll_.ranks.data()[rank].gate, secret, deadline_, net::IfRefused::fail);
+} catch (const PeerDied&) {
+  fail_gone(rank);
+} catch (const PermissionDenied&) {
+  fail_gone(rank);
+}
+
 void Linking::check_there(int rank) const {
-  if (!net::is_refused(roll_.ranks.data()[rank].gate, Deadline::after(look_period))) return;
-  fail<PeerDied>("rank {} came, and has since died or given up", rank);
+  if (net::is_refused(roll_.ranks.data()[rank].gate, Deadline::after(look_period))) fail_gone(rank);
 }
 
 // The connections between two ranks are their wire's, the lower rank's lifelines, and then the

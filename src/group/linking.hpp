@@ -19,6 +19,12 @@ struct Caller {
   static auto fields(auto& self) { return std::tie(self.team, self.rank); }
 };
 
+/// How often a joining rank looks whether those that it waits for are still there.
+inline constexpr Duration look_period = std::chrono::milliseconds(100);
+
+/// For a rank that is on the roll.
+[[noreturn]] void fail_gone(int rank);
+
 /// Links a rank to every rank on another host. It calls those below it, in order, and then waits
 /// for those above. So none waits in a ring.
 class Linking {
@@ -34,6 +40,7 @@ class Linking {
   void build_bridge();
 
  private:
+  [[nodiscard]] os::Descriptor call(int rank, const std::string& secret) const;
   void check_there(int rank) const;
   [[nodiscard]] std::vector<int> owners_of_lifelines(int other) const;
   [[nodiscard]] bool is_linked(int rank);

@@ -33,11 +33,11 @@ class Listener : Immovable {
 
 class Meeting {
  public:
-  Meeting(const keeper::Directory& directory, const Arrival& own, Deadline deadline,
+  Meeting(const keeper::Directory& directory, const Arrival& own, const Patience& patience,
           const Spread& spread)
       : directory_(directory),
         own_(own),
-        deadline_(deadline),
+        patience_(patience),
         spread_(spread),
         socket_(directory.file(text("group-{:016x}", fingerprint(own.name)).c_str())),
         seen_(static_cast<std::size_t>(own.size), Seen::never) {}
@@ -49,7 +49,7 @@ class Meeting {
         team->world().start(directory_, directory_.try_claim(claim_on_rank(own_.rank)));
         return Team::handle(team);
       }
-      if (deadline_.expired()) fail_late();
+      if (patience_.deadline.expired()) fail_late();
     }
   }
 
@@ -78,7 +78,7 @@ class Meeting {
     files.insert(files.begin(), world.file);
     const Frame admission = Frame::of(Admission{world.id, kit.block.id}, std::move(files));
     auto guests = admit_guests(Listener(socket_, std::move(claim)).get(), own_, team->world(),
-                               admission, deadline_);
+                               admission, patience_);
     if (!guests) return note_who_came(team->world());
     for (Connection& guest : *guests) tell_to_start(guest);
     return team;
@@ -95,13 +95,14 @@ class Meeting {
   std::shared_ptr<Team> visit(Connection connection) {
     std::shared_ptr<Team> team;
     try {
-      const std::optional<Frame> reply = connection.exchange(Frame::of(own_), deadline_);
+      const std::optional<Frame> reply = connection.exchange(Frame::of(own_), patience_.deadline);
       if (!reply) return nullptr;
       const auto admission = reply->as<Admission>();
       if (reply->descriptors.empty()) fail<Corrupt>("its admission came with no memory");
       team = take_seat({admission.world, reply->descriptors[0]},
                        TeamKit::from(admission.team, std::span(reply->descriptors).subspan(1)));
-      if (const std::optional<Frame> start = connection.exchange(Frame::of(Seated{}), deadline_)) {
+      if (const std::optional<Frame> start =
+              connection.exchange(Frame::of(Seated{}), patience_.deadline)) {
         start->expect(Start::kind);
         return team;
       }
@@ -171,7 +172,7 @@ class Meeting {
 
   const keeper::Directory& directory_;
   const Arrival& own_;
-  Deadline deadline_;
+  const Patience& patience_;
   const Spread& spread_;
   std::filesystem::path socket_;
   std::vector<Seen> seen_;
@@ -191,9 +192,9 @@ void fail_missing(int size, std::span<const std::int64_t> missing, bool came) {
       came ? ", having come and gone" : "; all need the same name, size and bus directory");
 }
 
-Group meet(const keeper::Directory& directory, const Arrival& own, Deadline deadline,
+Group meet(const keeper::Directory& directory, const Arrival& own, const Patience& patience,
            const Spread& spread) {
-  return Meeting(directory, own, deadline, spread).run();
+  return Meeting(directory, own, patience, spread).run();
 }
 
 }  // namespace tensorbus::group

@@ -2,6 +2,7 @@
 // admits the others, and tells them when all are there. If it goes before that, another takes over.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -39,11 +40,18 @@ using Start = keeper::Bare<keeper::Kind{67}>;
 
 inline constexpr std::size_t largest_message = 64 * kibibyte;
 
+/// How long a rank waits for the others of its host.
+struct Patience {
+  Deadline deadline;
+  /// The host calls it while a rank is missing. It may end the wait, by throwing.
+  std::function<void()> check = [] {};
+};
+
 /// Admits guests until all the other ranks of this host are seated. Nothing, if the deadline passes
 /// first. Otherwise their connections, which await a Start.
 [[nodiscard]] std::optional<std::vector<keeper::Connection>> admit_guests(
     int listener, const Arrival& own, const World& world, const keeper::Frame& admission,
-    Deadline deadline);
+    const Patience& patience);
 
 /// These throw for a rank that comes with another format, or does not fit beside one that has come.
 void check_format(std::uint32_t format);
@@ -51,7 +59,7 @@ void check_fits(int rank, int size, int other_rank, int other_size);
 [[noreturn]] void fail_missing(int size, std::span<const std::int64_t> missing, bool came);
 
 /// Returns once all the ranks of this host have come.
-[[nodiscard]] Group meet(const keeper::Directory& directory, const Arrival& own, Deadline deadline,
-                         const Spread& spread = {});
+[[nodiscard]] Group meet(const keeper::Directory& directory, const Arrival& own,
+                         const Patience& patience, const Spread& spread = {});
 
 }  // namespace tensorbus::group

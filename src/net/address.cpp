@@ -142,7 +142,7 @@ os::Descriptor listen_at(const Address& address) {
 
 os::Descriptor accept_from(int listener) { return tuned(os::accept_from(listener)); }
 
-os::Descriptor connect_to(const Address& address, Deadline deadline) {
+os::Descriptor connect_to(const Address& address, Deadline deadline, IfRefused if_refused) {
   const Resolved all = resolve(address);
   for (Backoff backoff({.yield_for = 0s, .longest = 100ms});; backoff.pause()) {
     int code = 0;
@@ -150,6 +150,9 @@ os::Descriptor connect_to(const Address& address, Deadline deadline) {
       os::Descriptor socket = socket_for(*one);
       code = try_connect(socket.get(), *one, deadline);
       if (code == 0) return tuned(std::move(socket));
+    }
+    if (code == ECONNREFUSED && if_refused == IfRefused::fail) {
+      fail<PeerDied>("nothing listens at {}", address.show());
     }
     if (deadline.expired()) {
       fail<Timeout>("cannot connect to {}: {}", address.show(),

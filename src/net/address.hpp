@@ -26,12 +26,16 @@ struct Address {
   static auto fields(auto& self) { return std::tie(self.host, self.port); }
 };
 
+/// Where nothing listens, the listener either has yet to start or has gone.
+enum class IfRefused : std::uint8_t { retry, fail };
+
 /// With port 0 the system chooses one.
 [[nodiscard]] os::Descriptor listen_at(const Address& address);
 /// Closed if nobody is waiting.
 [[nodiscard]] os::Descriptor accept_from(int listener);
-/// Tries until the deadline, since the listener may not have started. Throws Timeout.
-[[nodiscard]] os::Descriptor connect_to(const Address& address, Deadline deadline);
+/// Tries until the deadline, and throws Timeout. A refusal that fails is PeerDied.
+[[nodiscard]] os::Descriptor connect_to(const Address& address, Deadline deadline,
+                                        IfRefused if_refused = IfRefused::retry);
 /// Whether its host says that nothing listens there.
 [[nodiscard]] bool is_refused(const Address& address, Deadline deadline);
 

@@ -115,9 +115,10 @@ std::string find_secret(const std::optional<std::string>& given) {
   return *std::move(secret);
 }
 
-os::Descriptor knock(const Address& address, const std::string& secret, Deadline deadline) {
+os::Descriptor knock(const Address& address, const std::string& secret, Deadline deadline,
+                     IfRefused if_refused) {
   static_cast<void>(ucx_module());
-  os::Descriptor socket = connect_to(address, deadline);
+  os::Descriptor socket = connect_to(address, deadline, if_refused);
   in_context("connect to", address.show(), [&] { prove_to(socket.get(), secret, deadline); });
   return socket;
 }

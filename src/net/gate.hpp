@@ -28,7 +28,7 @@ inline constexpr std::uint32_t protocol_version = 1;
 
 /// Returns a socket whose other end has proved itself. Throws PermissionDenied if either fails to.
 [[nodiscard]] os::Descriptor knock(const Address& address, const std::string& secret,
-                                   Deadline deadline);
+                                   Deadline deadline, IfRefused if_refused = IfRefused::retry);
 
 /// Listens, and lets in those who prove themselves. It never blocks on one of them.
 class Gate : Immovable {

@@ -53,7 +53,7 @@ void run_arrival(std::string_view input) {
   say(honest.get(), wire_bytes(honest_guest()));
   must("a bad guest does not keep a good one out", [&] {
     const auto seated = admit_guests(door.get(), {.name = "g", .size = 2}, world,
-                                     Frame::of(Admission{}), Deadline::never());
+                                     Frame::of(Admission{}), {Deadline::never()});
     check(seated && seated->size() == 1, "one guest is seated");
   });
   hear(guest).at(0).expect(Admission::kind);
@@ -93,7 +93,7 @@ void run_admission(std::string_view input) {
   std::atomic<bool> is_over = false;
   std::thread hosting(host, door.get(), frames, std::cref(is_over));
   const bool is_seated = attempt([&] {
-    static_cast<void>(meet(directory, {.name = "g", .rank = 1, .size = 2}, Deadline::never()));
+    static_cast<void>(meet(directory, {.name = "g", .rank = 1, .size = 2}, {Deadline::never()}));
   });
   is_over = true;
   const os::Descriptor last = os::connect_to(path);

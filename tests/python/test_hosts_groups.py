@@ -276,10 +276,11 @@ def test_a_join_names_who_is_missing_and_refuses_who_does_not_fit(hosts, process
     ranks.check_working()
 
 
-@pytest.mark.parametrize("victim", [0, 1])
-def test_a_rank_that_dies_before_its_links_are_made_fails_the_join(hosts, processes, victim):
-    ranks = place(processes(2, connect=False), hosts)
-    key = new_id(ranks[1 - victim], hosts[1 - victim])
+@pytest.mark.parametrize(("size", "victim"), [(2, 0), (2, 1), (4, 0), (4, 1), (4, 2), (4, 3)])
+def test_a_rank_that_dies_before_its_links_are_made_fails_the_join(hosts, processes, size, victim):
+    ranks = place(processes(size, connect=False), hosts)
+    other_host = hosts[1 - 2 * victim // size]
+    key = new_id(ranks[size - 1 - victim], other_host)
 
     def has_enrolled():
         """It listens just before it enrols, and then sleeps."""
@@ -288,15 +289,17 @@ def test_a_rank_that_dies_before_its_links_are_made_fails_the_join(hosts, proces
         listens = any(row[3] == "0A" and f"socket:[{row[9]}]" in owned for row in rows)
         return listens and state(ranks[victim].pid) == "S"
 
-    ranks[victim].start(join, key, 2)
+    ranks[victim].start(join, key, size)
     eventually(has_enrolled)
-    survivor = ranks[1 - victim]
+    survivors = [child for child in ranks if child is not ranks[victim]]
     with stopped(ranks[victim].pid):
-        survivor.start(join, key, 2, 3600)
-        # The survivor posts its notice once it has the roll.
-        eventually((hosts[1 - victim].bus / "groups").exists)
+        for child in survivors:
+            child.start(join, key, size, 3600)
+        # The other host's ranks post their notices once they have the roll.
+        eventually((other_host.bus / "groups").exists)
         ranks[victim].kill()
-    fails(survivor, tb.PeerDied, "join")
+    for child in survivors:
+        fails(child, tb.PeerDied, "join")
 
 
 def test_a_porter_that_declines_and_leaves_hangs_nobody(spread):

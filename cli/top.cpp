@@ -125,15 +125,28 @@ void fit(std::vector<Table>& tables, std::size_t lines) {
   }
 }
 
+/// Takes out the middle, since related names mostly differ at one end.
+std::string shortened(const std::string& name, std::size_t bytes) {
+  if (name.size() <= bytes) return name;
+  const std::size_t half = (bytes - 3) / 2;
+  std::string_view head = std::string_view(name).substr(0, half);
+  std::string_view tail = std::string_view(name).substr(name.size() - half);
+  while (!is_utf8(head)) head.remove_suffix(1);
+  while (!is_utf8(tail)) tail.remove_prefix(1);
+  return text("{}...{}", head, tail);
+}
+
 /// Each table's first column has the names, and a long one would push the figures off the screen.
-void shorten_names(Table& table, std::size_t bytes) {
-  for (Row& row : table) {
-    std::string& name = row.front() = printable(row.front());
-    if (name.size() <= bytes) continue;
-    name.resize(bytes - 3);
-    while (!is_utf8(name)) name.pop_back();
-    name += "...";
+/// No character is wider than its bytes are many.
+void shorten_names(Table& table, std::size_t columns) {
+  std::vector<std::size_t> widths(table.front().size());
+  for (const Row& row : table) {
+    for (std::size_t at = 1; at < row.size(); ++at)
+      widths[at] = std::max(widths[at], row[at].size() + 2);
   }
+  const std::size_t others = std::min(std::reduce(widths.begin(), widths.end()), columns);
+  const auto room = std::max<std::size_t>({columns - others, columns / 3, 16});
+  for (Row& row : table) row.front() = shortened(printable(row.front()), room);
 }
 
 void print_frame(const View& view, bool is_first) {
@@ -144,7 +157,7 @@ void print_frame(const View& view, bool is_first) {
   const bool redraws = ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &screen) == 0 && screen.ws_row > 2;
   if (redraws) {
     fit(tables, screen.ws_row - 2U);
-    for (Table& table : tables) shorten_names(table, std::max(screen.ws_col / 3U, 16U));
+    for (Table& table : tables) shorten_names(table, screen.ws_col);
   }
   // Long lines are cut and not wrapped, for this frame only, so Ctrl-C has nothing to put back.
   std::fputs(redraws ? "\x1b[H\x1b[J\x1b[?7l" : is_first ? "" : "\n", stdout);

@@ -139,6 +139,24 @@ def test_on_a_terminal_top_redraws_and_fits(command, bus):
     assert "\x1b[2J" not in output + terminal_output(command, "ls", "--prometheus")
 
 
+def test_top_cuts_only_names_that_do_not_fit_and_keeps_their_ends(command, bus):
+    fits = "checkpoints/llama-3-8b-instruct/actor"
+    for name in fits, "語" * 100 + "/actor", "語" * 100 + "/critic":
+        bus.publish(name, {"w": b"1"})
+    output = terminal_output(command, "top", "--count", "1", size=(30, 100))
+    assert re.search(f"^{fits} ", output, re.M)
+    assert sorted(re.findall(r"^語+\.\.\.語+/(\w+) ", output, re.M)) == ["actor", "critic"]
+
+
+@pytest.mark.parametrize("words", [("top", "--count", "1"), ("ls", "--prometheus")])
+def test_a_bus_that_cannot_be_read_is_an_error_and_not_an_empty_bus(command, tmp_path, words):
+    (tmp_path / "file").touch()
+    words = [command, *words, "--dir", tmp_path / "file"]
+    result = subprocess.run(words, capture_output=True, text=True, check=False)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert re.search("cannot look at the bus .*: Not a directory", result.stderr)
+
+
 def test_a_monitor_starts_no_keeper(run, top, metrics, bus_dir):
     assert not top()["up"] and metrics()("up") == 0
     assert run("top", "--count", "1", "--dir", bus_dir / "typo").stdout.endswith("is running\n")

@@ -89,7 +89,7 @@ class RemoteBus:
         return TokenReader(self._native, _check.text(name, "name"), index, timeout)
 
     def close(self) -> None:
-        """Its snapshots and readers stay usable, and its connections end with the last of them."""
+        """Its snapshots, readers and calls under way go on. Its connections end with the last."""
         self._dialed = None
 
     def __enter__(self) -> RemoteBus:

@@ -73,13 +73,14 @@ void set_option(int socket, int level, int name, int value) noexcept {
   ::setsockopt(socket, level, name, &value, sizeof value);
 }
 
-/// A link that is cut shows after about 20 s, even to a wait with no timeout.
+/// A link that is cut shows after about 20 s, even to a wait with no timeout. Keep-alive alone
+/// would not do, as it sends nothing while bytes wait to be acknowledged.
 os::Descriptor tuned(os::Descriptor socket) noexcept {
   set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
   set_option(socket.get(), SOL_SOCKET, SO_KEEPALIVE, 1);
   set_option(socket.get(), IPPROTO_TCP, TCP_KEEPIDLE, 5);
   set_option(socket.get(), IPPROTO_TCP, TCP_KEEPINTVL, 3);
-  set_option(socket.get(), IPPROTO_TCP, TCP_KEEPCNT, 5);
+  set_option(socket.get(), IPPROTO_TCP, TCP_USER_TIMEOUT, 20'000);
   return socket;
 }
 

@@ -1,6 +1,4 @@
 #include <fcntl.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <atomic>
@@ -20,8 +18,6 @@ namespace {
 
 /// docs/limits.md gives it.
 constexpr std::size_t most_sessions = 1024;
-/// Keep-alive finds a cut link only while nothing waits to be acknowledged.
-constexpr int unacknowledged_milliseconds = 20'000;
 
 /// A session, on its own thread.
 class Guest : Immovable {
@@ -43,8 +39,6 @@ class Guest : Immovable {
 
  private:
   void attend(keeper::Client& keeper, const std::shared_ptr<ReadCache>& cache) const noexcept try {
-    ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_USER_TIMEOUT, &unacknowledged_milliseconds,
-                 sizeof unacknowledged_milliseconds);
     remote::Session({::fcntl(socket_.get(), F_DUPFD_CLOEXEC, 0), "dup"}, keeper, cache).run();
   } catch (const std::exception& error) {
     log(text("a connection from another host has ended: {}", error.what()));

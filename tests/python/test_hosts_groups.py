@@ -1,5 +1,6 @@
 """Groups on two hosts. The C++ tests of groups and reshard also run across two, over loopback."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -15,6 +16,7 @@ import tensorbus as tb
 from probes import descriptors, eventually, state, stopped
 from support import PATIENCE, on_device, random_bytes, to_numpy
 from support_groups import Ranks, begin, fails, stall
+from support_remote import needs_namespaces
 
 pytest_plugins = ["spawning"]
 
@@ -191,12 +193,15 @@ def test_a_killed_rank_fails_every_host_and_the_survivors_join_again(hosts, spre
     survivors.check_working()
 
 
-def share_sockets_with_a_sleeper(me):
+def own_sockets():
     def is_socket(number):
         return os.path.realpath(f"/proc/self/fd/{number}").rpartition("/")[2].startswith("socket:")
 
-    sockets = [int(number) for number in os.listdir("/proc/self/fd") if is_socket(number)]
-    copies = [(os.POSIX_SPAWN_DUP2, number, 500 + number) for number in sockets]
+    return [int(number) for number in os.listdir("/proc/self/fd") if is_socket(number)]
+
+
+def share_sockets_with_a_sleeper(me):
+    copies = [(os.POSIX_SPAWN_DUP2, number, 500 + number) for number in own_sockets()]
     return os.posix_spawnp("sleep", ["sleep", "300"], os.environ, file_actions=copies)
 
 
@@ -248,12 +253,31 @@ def test_an_abort_and_an_early_exit_are_named_on_the_other_host(spread):
     ],
 )
 def test_a_cut_link_ends_a_wait(hosts, spread, timeout, kind, cause):
-    if hosts[0].holder is None:
-        pytest.skip("needs network namespaces")
+    needs_namespaces(hosts)
     ranks = spread(2)
     hosts[1].cut()
     ranks[0].start(lambda me, timeout: me.group.barrier(timeout=timeout), timeout)
     fails(ranks[0], kind, cause)
+
+
+def send_a_byte_on_each_connection(me, address):
+    sent = 0
+    for number in own_sockets():
+        with socket.socket(fileno=os.dup(number)) as copy, contextlib.suppress(OSError):
+            if copy.family == socket.AF_INET and copy.getpeername()[0] == address:
+                sent += copy.send(b"?")
+    return sent
+
+
+@pytest.mark.full
+def test_a_link_cut_with_bytes_unacknowledged_ends_a_wait(hosts, spread):
+    """Linux sends no keep-alive on such a connection, and retransmits for 15 minutes."""
+    needs_namespaces(hosts)
+    ranks = spread(2)
+    hosts[1].cut()
+    assert ranks[0].run(send_a_byte_on_each_connection, hosts[1].address) > 0
+    ranks[0].start(lambda me: me.group.barrier(timeout=None))
+    fails(ranks[0], tb.PeerDied, "is cut")
 
 
 def test_a_join_names_who_is_missing_and_refuses_who_does_not_fit(hosts, processes):

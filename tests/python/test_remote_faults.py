@@ -180,6 +180,20 @@ def test_a_cut_link_is_an_error_within_the_timeout(hosts, server, client):
 
 
 @pytest.mark.full
+def test_a_request_into_a_cut_link_does_not_wait_for_a_long_timeout(hosts, server, client):
+    needs_namespaces(hosts)
+
+    def open_with_patience(me, address):
+        me.snapshot = tb.RemoteBus(address, timeout=600).open("model")
+
+    server.bus.publish("model", {"w": noise(1000)})
+    client.run(open_with_patience, server.address)
+    hosts[0].cut()
+    with pytest.raises(tb.PeerDied, match="is cut"):
+        client.run(lambda me: me.snapshot.read_into({"w": np.empty(1000, "float32")}))
+
+
+@pytest.mark.full
 def test_a_server_frees_the_place_of_a_reader_behind_a_cut_link(hosts, server, client):
     needs_namespaces(hosts)
     with hold_one_of_three(server, client):

@@ -7,13 +7,23 @@ import itertools
 import os
 import signal
 import time
+from pathlib import Path
 
+from probes import is_running
 from tensorbus.__main__ import command_path
 
 from .actor import FORK_SIGNAL, TRACE_SIGNAL, Order, live, play
 from .stage import Violation, require
 
 PR_SET_CHILD_SUBREAPER = 36
+
+
+def children():
+    """Not every kernel has /proc/self/task/*/children."""
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                yield int(stat.parent.name)
 
 
 class Troupe:
@@ -142,16 +152,10 @@ class Troupe:
             os.kill(pid, signal.SIGCONT)
         self.order(self.pids, Order.EXIT)
         deadline = time.monotonic() + grace
-        left = {*self.pids.values(), *self.forks, self.server} - {None}
-        while left := {pid for pid in left if self._runs(pid)}:
-            for pid in left if time.monotonic() > deadline else ():
-                os.kill(pid, signal.SIGKILL)
+        while time.monotonic() < deadline and any(map(is_running, self.pids.values())):
             time.sleep(0.01)
-        if keeper := self.keeper():
-            os.kill(keeper, signal.SIGKILL)
-
-    @staticmethod
-    def _runs(pid):
-        with contextlib.suppress(ChildProcessError):
-            return os.waitpid(pid, os.WNOHANG)[0] == 0
-        return False
+        # A fork may not have reported yet, and any process may start another keeper as it ends.
+        while self.has_children():
+            for pid in children():
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)

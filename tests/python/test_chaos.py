@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from probes import is_running
+
 full = pytest.mark.full
 
 
@@ -129,3 +131,19 @@ def test_the_harness_objects_to(fault):
     )
     assert ended.returncode == 1
     assert re.search(f"(?s)FAILED with --seed 7.*{complaint}", ended.stderr), ended.stderr
+
+
+def test_a_failed_run_ends_a_process_that_it_has_not_heard_of():
+    sabotage = """
+        @wrap(tb.Bus, "publish")
+        def _(*_, **__):
+            quiet = [(os.POSIX_SPAWN_CLOSE, 1), (os.POSIX_SPAWN_CLOSE, 2)]
+            stray = os.posix_spawnp("sleep", ["sleep", "20"], os.environ, file_actions=quiet)
+            os.write(1, b"%d\\n" % stray)
+            raise RuntimeError("no publishing")
+        """
+    ended = chaos("--kills 1", sabotage)
+    assert "no publishing" in ended.stderr
+    strays = ended.stdout.split()
+    assert strays
+    assert not any(map(is_running, strays))

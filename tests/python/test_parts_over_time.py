@@ -82,8 +82,8 @@ def test_serve_takes_over_versions_and_waiting_parts(bus, command):
         assert newest(bus) == (1, 1, {1})
         assert publish_part(bus, 1, 2, 2) == 2
         assert newest(bus) == (2, 2, {2})
-        # Otherwise the server's death has it start a keeper, just as the directory is removed.
-        bus.close()
+        # Killed, the server would be replaced by this reader, just as the directory is removed.
+        assert tb.stop()
 
 
 def test_memory_is_reused_but_not_while_a_reader_or_a_waiting_step_needs_it(bus):

@@ -280,6 +280,14 @@ def test_a_link_cut_with_bytes_unacknowledged_ends_a_wait(hosts, spread):
     fails(ranks[0], tb.PeerDied, "is cut")
 
 
+@pytest.mark.full
+def test_a_rank_that_is_only_stopped_is_not_taken_for_cut_off(spread):
+    ranks = spread(2)
+    with stopped(ranks[1].pid):
+        ranks[0].start(lambda me: me.group.barrier(timeout=25))
+        fails(ranks[0], tb.Timeout, "timed out waiting")
+
+
 def test_a_join_names_who_is_missing_and_refuses_who_does_not_fit(hosts, processes):
     ranks = place(processes(4, connect=False), hosts)
     key = new_id(ranks[0], hosts[0])

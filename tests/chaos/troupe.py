@@ -7,23 +7,14 @@ import itertools
 import os
 import signal
 import time
-from pathlib import Path
 
-from probes import is_running
+from probes import is_running, own_children
 from tensorbus.__main__ import command_path
 
 from .actor import FORK_SIGNAL, TRACE_SIGNAL, Order, live, play
 from .stage import Violation, require
 
 PR_SET_CHILD_SUBREAPER = 36
-
-
-def children():
-    """Not every kernel has /proc/self/task/*/children."""
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                yield int(stat.parent.name)
 
 
 class Troupe:
@@ -156,6 +147,6 @@ class Troupe:
             time.sleep(0.01)
         # A fork may not have reported yet, and any process may start another keeper as it ends.
         while self.has_children():
-            for pid in children():
+            for pid in own_children():
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)

@@ -18,11 +18,22 @@ def eventually(condition, timeout=15):
     return result
 
 
-def state(pid):
+def _state_and_parent(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+        letter, parent, *_ = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):
-        return "X"
+        return "X", None
+    return letter.decode(), int(parent)
+
+
+def state(pid):
+    return _state_and_parent(pid)[0]
+
+
+def own_children():
+    """Not every kernel has /proc/self/task/*/children."""
+    pids = map(int, filter(str.isdigit, os.listdir("/proc")))
+    return [pid for pid in pids if _state_and_parent(pid)[1] == os.getpid()]
 
 
 def is_running(pid):

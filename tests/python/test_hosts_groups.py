@@ -398,7 +398,7 @@ def test_a_rank_of_another_launch_is_turned_away(hosts, processes):
 
 def listening(me):
     """The TCP ports on which this process listens."""
-    own = {os.readlink(path) for path in Path("/proc/self/fd").iterdir() if path.exists()}
+    own = descriptors()
     rows = map(str.split, Path("/proc/thread-self/net/tcp").read_text().splitlines())
     return [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own]
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import tensorbus as tb
+from probes import is_running, state
 from support import PATIENCE, eventually, to_numpy
 
 PASSED_ON = ["INT", "TERM", "HUP", "QUIT", "USR1", "USR2"]
@@ -46,15 +47,8 @@ def python(source):
     return [sys.executable, "-I", "-S", "-c", source]
 
 
-def state(process):
-    try:
-        return Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[0]
-    except (FileNotFoundError, ProcessLookupError):
-        return None
-
-
 def has_ended(process):
-    return state(process) in (None, "Z")
+    return not is_running(process)
 
 
 class Job(subprocess.Popen):
